@@ -50,6 +50,7 @@ class _Trial:
     header: Cells
     header_line: int
     """The line on which the header ends."""
+    titles: int
     body: list[Cells]
     broken: bool
     """Whether bad quoting cut the trial short."""
@@ -68,9 +69,10 @@ class _Trial:
             broken = ended or "end of data" not in str(error)  # The sample may stop inside a cell.
         index = find_header(grid, expected)
         if index is None:
-            return cls(dialect, [], skip, [], broken)
+            return cls(dialect, [], skip, 0, [], broken)
         body = [cells for cells in grid[index + 1 :] if not is_blank(cells)]
-        return cls(dialect, grid[index], ends[index], body, broken)
+        titles = sum(not is_blank(cells) for cells in grid[:index])
+        return cls(dialect, grid[index], ends[index], titles, body, broken)
 
     @property
     def width(self) -> int:
@@ -81,9 +83,11 @@ class _Trial:
         return named
 
     def fit(self, expected: Sequence[str]) -> tuple[int, bool, float]:
+        """Rank the dialect: by the expected names that it finds, then by how well it makes a table."""
         width = self.width
         regular = sum(len(cells) == width for cells in self.body) + bool(self.header)
-        share = regular / (len(self.body) + self.broken + 1)
+        # A title counts against a dialect, but less than a ragged row does.
+        share = regular / (self.titles / 2 + 1 + len(self.body) + self.broken)
         return count_expected(self.header, expected), width > 1, share
 
 

@@ -1,7 +1,6 @@
 """Turn rows into the bytes of JSONL, JSON or CSV, for a file or an HTTP body."""
 
-import csv
-import io
+import codecs
 import json
 import re
 import tempfile
@@ -13,7 +12,7 @@ import msgspec
 
 from evalmesh.files.table import Row
 
-BATCH_ROWS = 256
+_BATCH_ROWS = 256
 
 # A spreadsheet runs a cell that starts with one of these signs, or with its full-width form.
 _FORMULA = re.compile(r"[\t\r\n]|[\s\0]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -41,7 +40,7 @@ def encode_csv(rows: Iterable[object], columns: Sequence[str] | None = None) -> 
 def _encode(encoder: "Encoder", rows: Iterable[object]) -> Iterator[bytes]:
     remaining = iter(rows)
     try:
-        while batch := list(islice(remaining, BATCH_ROWS)):
+        while batch := list(islice(remaining, _BATCH_ROWS)):
             if chunk := encoder.encode(batch):
                 yield chunk
         yield from encoder.finish()
@@ -100,59 +99,71 @@ class JsonEncoder(Encoder):
 
 class CsvEncoder(Encoder):
     def __init__(self, columns: Sequence[str] | None) -> None:
-        self._positions = {column: index for index, column in enumerate(columns or ())}
+        self._columns = dict.fromkeys(columns or ())
         self._started = False
-        # Rows wait here until the header is known. The file is ours to close.
+        # With no columns given, lines wait here until the header is known, each after its width and size.
         self._spool: IO[bytes] | None = None
         if columns is None:
             self._spool = tempfile.SpooledTemporaryFile(2**22)  # noqa: SIM115
 
     def encode(self, rows: Sequence[object]) -> bytes:
-        grid = [self._cells(row) for row in rows]
         if self._spool is None:
-            return self._lines(grid)
-        self._spool.write(_to_json(grid) + b"\n")
+            return self._header() + b"\r\n".join([*map(self._line, rows), b""])
+        for line in map(self._line, rows):
+            self._spool.write(b"%d %d\n%b" % (len(self._columns), len(line), line))
         return b""
 
     def finish(self) -> Iterator[bytes]:
+        if header := self._header():
+            yield header
         if self._spool is not None:
-            self._spool.seek(0)
-            width = len(self._positions)
-            for grid in map(msgspec.json.decode, self._spool):
-                yield self._lines([cells + [""] * (width - len(cells)) for cells in grid])
-        if not self._started:
-            yield self._lines([])
+            lines = self._spooled_lines(self._spool)
+            while chunk := b"".join(islice(lines, _BATCH_ROWS)):
+                yield chunk
 
     def close(self) -> None:
         if self._spool is not None:
             self._spool.close()
 
-    def _cells(self, row: object) -> list[str]:
+    def _header(self) -> bytes:
+        if self._started:
+            return b""
+        self._started = True
+        # Without the byte-order mark, Excel reads UTF-8 as the local code page.
+        return codecs.BOM_UTF8 + _join_cells(self._columns) + b"\r\n"
+
+    def _line(self, row: object) -> bytes:
         fields: Row = row if isinstance(row, dict) else msgspec.to_builtins(row, enc_hook=_as_builtin)
-        positions = self._positions
-        if not fields.keys() <= positions.keys():
-            new = [key for key in fields if key not in positions]
+        if not fields.keys() <= self._columns.keys():
+            new = [key for key in fields if key not in self._columns]
             if self._spool is None:
                 raise ValueError(f"a row has the key {new[0]!r}, which is not among the columns")
-            positions.update({key: index for index, key in enumerate(new, len(positions))})
-        return list(map(_as_cell, map(fields.get, positions)))
+            self._columns.update(dict.fromkeys(new))
+        return _join_cells(map(fields.get, self._columns))
 
-    def _lines(self, grid: list[list[str]]) -> bytes:
-        text = io.StringIO()
-        if not self._started:
-            self._started = True
-            text.write("\ufeff")  # Without the mark, Excel reads UTF-8 as the local code page.
-            grid.insert(0, [_as_cell(column) for column in self._positions])
-        csv.writer(text).writerows(grid)
-        return text.getvalue().encode(errors="replace")
+    def _spooled_lines(self, spool: IO[bytes]) -> Iterator[bytes]:
+        spool.seek(0)
+        while sizes := spool.readline():
+            width, size = map(int, sizes.split())
+            yield spool.read(size) + b"," * (len(self._columns) - max(width, 1)) + b"\r\n"
+
+
+def _join_cells(values: Iterable[object]) -> bytes:
+    # csv.writer goes a character at a time, which is slow on long texts.
+    return (",".join(map(_as_cell, values)) or '""').encode(errors="replace")
 
 
 def _as_cell(value: object) -> str:
-    if type(value) is not str:
-        if value is None:
-            return ""
-        encoded = _to_json(value)
-        if not encoded.startswith(b'"'):
-            return "" if encoded == b"null" else encoded.decode()
-        value = msgspec.json.decode(encoded, type=str)  # A date, an enum or the like.
-    return "'" + value if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
+    if value is None:
+        return ""
+    if type(value) is str:
+        text = value
+    elif (encoded := _to_json(value)).startswith(b'"'):  # A date, an enum or the like.
+        text = msgspec.json.decode(encoded, type=str)
+    else:
+        text = "" if encoded == b"null" else encoded.decode()
+    if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        text = "'" + text
+    if "," in text or '"' in text or "\n" in text or "\r" in text or ";" in text or "\t" in text:
+        return '"' + text.replace('"', '""') + '"'
+    return text

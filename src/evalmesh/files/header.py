@@ -61,11 +61,14 @@ def _is_title(grid: Sequence[Cells], index: int, below: int) -> bool:
     rest = [row for row in grid[below:] if not is_blank(row)]
     if 2 * sum(len(row) >= len(grid[below]) for row in rest) <= len(rest):
         return False  # The wider row is a ragged one.
+    names = [cell.strip() for cell in cells if cell.strip()]
+    if all(name.isidentifier() and name.islower() for name in names):
+        return False  # Nobody writes a title that way.
     if _is_note(cells) or is_blank(grid[below - 1]):
         return True
-    # One cell is a title, unless it reads like the name of an only column, or follows an unnamed index.
-    name = "".join(cells).strip()
-    return _count_filled(cells) == 1 and not (name.isidentifier() and name.islower())
+    if len(names) > 1 or cells == ["", *names]:  # One name may follow the index of a DataFrame.
+        return False
+    return 2 * sum(_count_filled(row) > 1 for row in rest[1:]) >= len(rest)  # Else it names the only column.
 
 
 @dataclass(frozen=True)

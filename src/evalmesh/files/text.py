@@ -16,8 +16,6 @@ _ENCODINGS = [
     *(f"cp{page}" for page in range(1250, 1259)),
     *("cp874", "cp932", "cp949", "gb18030", "big5hkscs", "mac-roman", "cp850"),
 ]
-# A few accented letters fit many code pages about equally well. Such near ties go to the commonest.
-_HEAD_START = {"cp1252": 0.05}
 _BLOCK_BYTES = 2**16
 _NAME_IT = "name its encoding (--encoding, or encoding= in Python)"
 
@@ -79,7 +77,9 @@ def _detect_encoding(path: Path) -> str:
         compat_names=False,
         no_match_encoding=None,
     )
-    best = max(guesses, key=lambda guess: guess["confidence"] + _HEAD_START.get(guess["encoding"] or "", 0))
+    # A few accented letters fit many code pages, so the commonest starts ahead: the fewer, the further.
+    lead = 0.03 + 0.1 / max(1, sum(byte > 127 for byte in sample))
+    best = max(guesses, key=lambda guess: guess["confidence"] + lead * (guess["encoding"] == "cp1252"))
     if best["encoding"] is None:
         raise InputError(f"this does not look like text. Check the file's suffix, or {_NAME_IT}.", path)
     if not best["encoding"].startswith("utf") and _is_mostly_utf8(sample):

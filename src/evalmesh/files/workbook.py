@@ -53,7 +53,8 @@ def _choose_sheet(
     if name and not names:
         raise InputError(f"no sheet is named {name!r}. There are: {[s.name for s in sheets]}.", path)
     best, best_rank = None, (-1, False)
-    for sheet in map(workbook.get_sheet_by_name, names):
+    for candidate in names:
+        sheet = workbook.get_sheet_by_name(candidate, load_merged_cells=False)
         sample = list(islice(_grid(sheet), SAMPLE_ROWS))
         index = find_header(sample, expected)
         if index is None:
