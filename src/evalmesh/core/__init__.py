@@ -1,0 +1,1 @@
+"""What an evaluation is, and how one is run on one record."""

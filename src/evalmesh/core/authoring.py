@@ -1,0 +1,157 @@
+"""The ways to write an evaluation. Each one only constructs an `Evaluation`."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Self, overload
+
+from evalmesh.core import loading
+from evalmesh.core.binding import WHOLE_RECORD, by_position
+from evalmesh.core.evaluation import DEFAULT_VERSION, Evaluation, check_threshold
+
+DEFAULT_THRESHOLD = 0.7
+
+Function = Callable[..., Any]
+
+
+def simple_eval(
+    name: str | None,
+    scorer: Function,
+    threshold: float | None = DEFAULT_THRESHOLD,
+    required_fields: Iterable[str] | None = None,
+    *,
+    higher_is_better: bool = True,
+    version: str = DEFAULT_VERSION,
+) -> Evaluation:
+    """Make an evaluation of a function whose one argument is the record."""
+    return Evaluation(
+        scorer,
+        name=name,
+        binding=WHOLE_RECORD,
+        threshold=threshold,
+        higher_is_better=higher_is_better,
+        version=version,
+        required_fields=required_fields or (),
+    )
+
+
+@overload
+def custom_eval(name: Function) -> Evaluation: ...
+@overload
+def custom_eval(
+    name: str | None = None,
+    *,
+    required_fields: Iterable[str] | None = None,
+    threshold: float | None = DEFAULT_THRESHOLD,
+    higher_is_better: bool = True,
+    version: str = DEFAULT_VERSION,
+) -> Callable[[Function], Evaluation]: ...
+def custom_eval(name: Any = None, **options: Any) -> Any:
+    """`simple_eval` as a decorator, with or without arguments."""
+    if callable(name):
+        return simple_eval(None, name, **options)
+    return lambda function: simple_eval(name, function, **options)
+
+
+@overload
+def evaluator(function: Function, /) -> Evaluation: ...
+@overload
+def evaluator(
+    *,
+    name: str | None = None,
+    threshold: float | None = None,
+    higher_is_better: bool = True,
+    version: str = DEFAULT_VERSION,
+) -> Callable[[Function], Evaluation]: ...
+def evaluator(function: Function | None = None, /, **options: Any) -> Any:
+    """Decorate a function of `outputs` and, optionally, `inputs` and `ground_truths`, by position."""
+
+    def decorate(function: Function) -> Evaluation:
+        return Evaluation(function, binding=by_position(function), **options)
+
+    return decorate(function) if function else decorate
+
+
+class EvalBuilder:
+    """`simple_eval`, one setting at a time."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._scorer: Function | None = None
+        self._required: list[str] = []
+        self._options: dict[str, Any] = {}
+
+    def version(self, version: str) -> Self:
+        self._options["version"] = version
+        return self
+
+    def threshold(self, threshold: float | None) -> Self:
+        self._options["threshold"] = threshold
+        return self
+
+    def higher_is_better(self, higher_is_better: bool = True) -> Self:
+        self._options["higher_is_better"] = higher_is_better
+        return self
+
+    def require(self, *fields: str) -> Self:
+        self._required += fields
+        return self
+
+    def evaluator(self, scorer: Function) -> Self:
+        self._scorer = scorer
+        return self
+
+    def build(self) -> Evaluation:
+        if self._scorer is None:
+            raise ValueError(f"{self._name} has no function. Call .evaluator(function) before .build().")
+        return simple_eval(self._name, self._scorer, required_fields=self._required, **self._options)
+
+
+class Evaluator:
+    """Subclass this and define `score`, sync or async. Its parameters bind to fields by name."""
+
+    name: str
+    threshold: float | None = None
+    higher_is_better: bool = True
+    version: str = DEFAULT_VERSION
+    score: Function
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        self.name = getattr(cls, "name", cls.__name__)  # Here, for subclasses that skip super().__init__().
+        loading.constructed(self)
+        return self
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        threshold: float | None = None,
+        higher_is_better: bool | None = None,
+        version: str | None = None,
+    ) -> None:
+        if name is not None:
+            self.name = name
+        if threshold is not None:
+            self.threshold = check_threshold(threshold)
+        if higher_is_better is not None:
+            self.higher_is_better = higher_is_better
+        if version is not None:
+            self.version = version
+
+    def as_evaluation(self) -> Evaluation:
+        if not hasattr(self, "score"):
+            raise TypeError(f"{type(self).__name__} must define a score method.")
+        return Evaluation(
+            self.scorer(),
+            name=self.name,
+            threshold=self.threshold,
+            higher_is_better=self.higher_is_better,
+            version=self.version,
+            source=self,
+        )
+
+    def scorer(self) -> Function:
+        """Return the function that an evaluation calls."""
+        return self.score
+
+    def with_fallback(self, other: object) -> Evaluation:
+        return self.as_evaluation().with_fallback(other)

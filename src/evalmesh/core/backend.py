@@ -1,0 +1,84 @@
+"""What a backend is: a place where jobs run."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import msgspec
+
+from evalmesh.core.execute import DEFAULT_TIMEOUT
+from evalmesh.core.job import Job, Report
+
+DEFAULT_WORKERS = 8
+DEFAULT_CONCURRENCY = 256
+
+
+class Profile(msgspec.Struct, frozen=True, kw_only=True):
+    """What the cost model needs to know to size jobs for a backend."""
+
+    job_seconds: float = 0.05
+    """How much work is worth one hand-off."""
+    workers: int = DEFAULT_WORKERS
+    """Jobs of plain functions that run at once. Twice as many are sent, so that the next is on its way."""
+    concurrency: int = DEFAULT_CONCURRENCY
+    """Coroutines that run at once."""
+    overlap: int = 1
+    """Slow coroutines that share one job."""
+    max_records: int = 1000
+    max_bytes: int = 1_000_000
+    """A job is closed once its records pass this rough size."""
+
+
+class Backend(ABC):
+    profile = Profile()
+
+    @abstractmethod
+    def submit(self, job: Job, report: Report) -> None:
+        """Start the job and return at once. Call `report` exactly once, from any thread.
+
+        Failures are reported, not raised: `job.failed(error)`. The kind `backend_unavailable` says
+        that the engine cannot be reached. Once `job.reason_to_stop(now)` gives an error, stop the
+        work if that is possible, and report that error for whatever is unfinished.
+        """
+
+    def close(self) -> None:  # noqa: B027
+        """Release connections and processes."""
+
+    def health(self) -> dict[str, Any]:
+        return {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class BackendConfig(msgspec.Struct, frozen=True, kw_only=True):
+    """The settings that mean the same on every backend."""
+
+    max_workers: int | None = None
+    """How many evaluations run at once."""
+    max_concurrency: int | None = None
+    """How many coroutines run at once, counted apart from `max_workers`."""
+    timeout_seconds: float = DEFAULT_TIMEOUT
+    """For one evaluation of one record, from its start."""
+
+    def __post_init__(self) -> None:
+        check_count("max_workers", self.max_workers)
+        check_count("max_concurrency", self.max_concurrency)
+        check_positive("timeout_seconds", self.timeout_seconds)
+
+    @property
+    def concurrency(self) -> int:
+        return self.max_concurrency or self.max_workers or DEFAULT_CONCURRENCY
+
+
+def check_count(name: str, value: object, least: int = 1) -> None:
+    if value is not None and (isinstance(value, bool) or not isinstance(value, int) or value < least):
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_positive(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise ValueError(f"{name} must be a number above 0, not {value!r}.")

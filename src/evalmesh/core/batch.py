@@ -1,0 +1,84 @@
+"""The outcomes of all evaluations on one record."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from evalmesh.core.outcome import ERROR, FAILED, PASSED, Outcome
+from evalmesh.core.plain import to_plain
+
+
+class BatchEvalResult(msgspec.Struct):
+    record: dict[str, Any]
+    results: list[Outcome]
+
+    @classmethod
+    def merge(cls, batches: Iterable["BatchEvalResult"]) -> "BatchEvalResult":
+        """Join the outcomes of several batches. The record is kept if they all have the same one."""
+        batches = list(batches)
+        shared = bool(batches) and all(batch.record == batches[0].record for batch in batches)
+        return cls(batches[0].record if shared else {}, [each for batch in batches for each in batch.results])
+
+    @property
+    def total_count(self) -> int:
+        return len(self.results)
+
+    @property
+    def success_count(self) -> int:
+        return self._tally()[0]
+
+    @property
+    def failure_count(self) -> int:
+        """Failed or erred, so that a broken check never looks safe."""
+        return self._tally()[1]
+
+    @property
+    def error_count(self) -> int:
+        return sum(outcome.status is ERROR for outcome in self.results)
+
+    @property
+    def success_rate(self) -> float:
+        good, bad = self._tally()
+        return good / (good + bad) if good else 0.0
+
+    @property
+    def passed(self) -> bool:
+        """Something passed, and nothing failed or erred."""
+        good, bad = self._tally()
+        return good > 0 and bad == 0
+
+    @property
+    def avg_latency_ms(self) -> float:
+        return sum(outcome.latency_ms for outcome in self.results) / (len(self.results) or 1)
+
+    def get_by_name(self, name: str) -> list[Outcome]:
+        """Return the outcomes of the evaluation with this name, or else of the metric."""
+        of_evaluation = [outcome for outcome in self.results if outcome.eval_name == name]
+        return of_evaluation or [outcome for outcome in self.results if outcome.value.name == name]
+
+    def get_failures(self) -> list[Outcome]:
+        return [outcome for outcome in self.results if outcome.status in (FAILED, ERROR)]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "record": to_plain(self.record),
+            "results": to_plain(self.results),
+            "passed": self.passed,
+            "total_count": self.total_count,
+            "success_count": self.success_count,
+            "failure_count": self.failure_count,
+            "error_count": self.error_count,
+            "success_rate": self.success_rate,
+            "avg_latency_ms": self.avg_latency_ms,
+        }
+
+    def _tally(self) -> tuple[int, int]:
+        good = bad = 0
+        for outcome in self.results:
+            status = outcome.status
+            if status is PASSED:
+                good += 1
+            elif status is FAILED or status is ERROR:
+                bad += 1
+        return good, bad

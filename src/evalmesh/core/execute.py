@@ -1,0 +1,105 @@
+"""The only place that calls an evaluation: bind, call, time, normalise, catch."""
+
+import sys
+import threading
+from collections.abc import Awaitable, Iterable
+from time import perf_counter
+from types import CoroutineType
+from typing import Any
+
+from evalmesh.core.errors import ErrorInfo, EvalError, MissingField, Skip, describe
+from evalmesh.core.evaluation import Evaluation
+from evalmesh.core.normalise import to_outcomes
+from evalmesh.core.outcome import Cell, erred, skipped
+from evalmesh.core.plain import clean_text
+from evalmesh.core.records import Record
+
+DEFAULT_TIMEOUT = 300.0
+
+
+def execute(evaluation: Evaluation, record: Record, timeout: float | None = DEFAULT_TIMEOUT) -> Cell:
+    """Run on this thread. Only a coroutine, which runs on the loop thread meanwhile, can time out here."""
+    start = perf_counter()
+    try:
+        for field in evaluation.needs:
+            if field not in record:
+                raise _missing(evaluation, evaluation.needs, record)
+        returned = evaluation.call(record.copy())
+        if type(returned) is CoroutineType:
+            return _wait(evaluation, returned, record, start, timeout)
+        return to_outcomes(evaluation, returned, (perf_counter() - start) * 1000)
+    except BaseException as error:
+        if _stops_the_host(error):
+            raise
+        return _caught(evaluation, error, record, start)
+
+
+def execute_async(evaluation: Evaluation, record: Record) -> Awaitable[Cell]:
+    """Run a coroutine evaluation on the current loop."""
+
+    async def call() -> Any:
+        if any(field not in record for field in evaluation.needs):
+            raise _missing(evaluation, evaluation.needs, record)
+        return await evaluation.call(record.copy())
+
+    return _settle(evaluation, call(), record, perf_counter())
+
+
+def timed_out(evaluation: Evaluation, seconds: float) -> Cell:
+    message = (
+        f"{evaluation.name} did not finish within {seconds:g} s. Raise timeout_seconds if it needs longer."
+    )
+    return erred(evaluation.name, ErrorInfo("timeout", message, retryable=True), seconds * 1000)
+
+
+async def _settle(evaluation: Evaluation, pending: Awaitable[Any], record: Record, start: float) -> Cell:
+    try:
+        return to_outcomes(evaluation, await pending, (perf_counter() - start) * 1000)
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        return _caught(evaluation, error, record, start)
+
+
+def _wait(
+    evaluation: Evaluation, pending: Awaitable[Any], record: Record, start: float, timeout: float | None
+) -> Cell:
+    from evalmesh.runtime.loops import wait_for
+
+    try:
+        return wait_for(_settle(evaluation, pending, record, start), timeout)
+    except TimeoutError:
+        return timed_out(evaluation, timeout or 0.0)
+
+
+def _caught(evaluation: Evaluation, error: BaseException, record: Record, start: float) -> Cell:
+    latency_ms = (perf_counter() - start) * 1000
+    if isinstance(error, Skip):
+        return skipped(evaluation.name, clean_text(str(error)), latency_ms)
+    if type(error) is KeyError and evaluation.binding.whole_record and _is_absent(error.args, record):
+        error = _missing(evaluation, error.args, record)
+    usage = error.usage if isinstance(error, EvalError) else None
+    return erred(evaluation.name, describe(error), latency_ms, usage)
+
+
+def _is_absent(keys: tuple[Any, ...], record: Record) -> bool:
+    return len(keys) == 1 and isinstance(keys[0], str) and keys[0] not in record
+
+
+def _missing(evaluation: Evaluation, fields: Iterable[str], record: Record) -> MissingField:
+    absent = ", ".join(repr(field) for field in fields if field not in record)
+    present = ", ".join(map(str, record)) or "no fields"
+    return MissingField(f"{evaluation.name} needs the field {absent}, but the record has: {present}.")
+
+
+def _stops_the_host(error: BaseException) -> bool:
+    """Tell Ctrl-C, or a signal handler's exit, from an evaluation that calls `sys.exit` itself."""
+    if isinstance(error, Exception) or threading.current_thread() is not threading.main_thread():
+        return False
+    if not isinstance(error, SystemExit):
+        return not isinstance(error, getattr(sys.modules.get("asyncio"), "CancelledError", ()))
+    import signal
+    import traceback
+
+    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.Signals}
+    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))

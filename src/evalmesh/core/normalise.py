@@ -1,0 +1,146 @@
+"""Turn whatever an evaluation returned into outcomes."""
+
+import math
+import reprlib
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from evalmesh.core.errors import BadReturn, ErrorInfo, describe
+from evalmesh.core.outcome import FAILED, MEASURED, PASSED, Cell, Outcome, Score, ScoreStatus, erred, skipped
+from evalmesh.core.plain import clean_text, to_plain
+
+_SCORE_KEYS = frozenset({"score", "passed", "label", "reason", "reasoning", "details"})
+_STATUS = {True: PASSED, False: FAILED, None: MEASURED}
+
+
+class Scoring(Protocol):
+    """The part of an evaluation that gives a return value its meaning."""
+
+    name: str
+    threshold: float | None
+    higher_is_better: bool
+
+
+def to_outcomes(evaluation: Scoring, returned: Any, latency_ms: float) -> Cell:
+    name, kind = evaluation.name, type(returned)
+    # Nearly every cheap check returns one of these two, and needs none of the checks below.
+    if kind is bool:
+        score = Score(1.0 if returned else 0.0, name, name, returned)
+        return (Outcome(name, PASSED if returned else FAILED, score, latency_ms),)
+    if kind is float and math.isfinite(returned):
+        passed = _verdict(evaluation, returned)
+        return (Outcome(name, _STATUS[passed], Score(returned, name, name, passed), latency_ms),)
+
+    if isinstance(returned, Mapping) and returned and not _is_one_score(returned):
+        metrics = [(clean_text(str(metric)), each) for metric, each in returned.items()]
+    elif isinstance(returned, list | tuple) and returned and all(isinstance(s, Score) for s in returned):
+        metrics = [(each.name or name, each) for each in returned]
+        if len(dict(metrics)) < len(metrics):
+            raise BadReturn(f"{name} returned two scores with one name. Give each Score its own name=.")
+    else:
+        metrics = [(returned.name or name if isinstance(returned, Score) else name, returned)]
+    return tuple([_outcome(evaluation, metric, each, latency_ms) for metric, each in metrics])
+
+
+def _outcome(evaluation: Scoring, metric: str, returned: Any, latency_ms: float) -> Outcome:
+    name = evaluation.name
+    try:
+        given = returned if isinstance(returned, Score) else _as_score(evaluation, returned)
+        if given.status == ScoreStatus.SUCCESS:
+            score = _checked(evaluation, metric, given)
+            return Outcome(name, _STATUS[score.passed], score, latency_ms, usage=score.usage)
+        if given.status == ScoreStatus.SKIPPED:
+            (outcome,) = skipped(name, _text(given.reasoning) or "", latency_ms)
+        else:
+            error = ErrorInfo("exception", _text(given.reasoning) or f"{name} returned a failed Score.")
+            (outcome,) = erred(name, error, latency_ms, given.usage)
+    except BadReturn as error:
+        (outcome,) = erred(name, describe(error), latency_ms)
+    outcome.value.name = str(metric)
+    return outcome
+
+
+def _is_one_score(returned: Mapping[str, Any]) -> bool:
+    return "score" in returned or "passed" in returned
+
+
+def _as_score(evaluation: Scoring, returned: Any) -> Score:
+    if isinstance(returned, str):
+        if evaluation.threshold is not None:
+            raise BadReturn(
+                f"{evaluation.name} returned the text {reprlib.repr(returned)}, which cannot be held "
+                "against a threshold. Return a number, or set threshold=None to record it as a label."
+            )
+        return Score(label=returned)
+    if not (isinstance(returned, Mapping) and _is_one_score(returned)):
+        return Score(returned)
+    value, passed, details = returned.get("score"), returned.get("passed"), returned.get("details")
+    if extra := {key: each for key, each in returned.items() if key not in _SCORE_KEYS}:
+        details = {**extra, **(_as_mapping(details) or {})}
+    if "score" not in returned and passed is not None:
+        value = _boolean(evaluation, passed)
+    reason = returned.get("reason", returned.get("reasoning"))
+    return Score(value, passed=passed, label=returned.get("label"), reasoning=reason, details=details)
+
+
+def _checked(evaluation: Scoring, metric: str, given: Score) -> Score:
+    """Return a new score of plain values, so that it reads the same after a trip through JSON."""
+    value, passed = _unboxed(given.value), given.passed
+    if passed is not None:
+        passed = _boolean(evaluation, passed)
+    elif isinstance(value, bool):
+        passed = value
+    if value is not None or (passed is None and given.label is None):
+        value = _number(evaluation, value)
+        if passed is None:
+            passed = _verdict(evaluation, value)
+    details = None if given.details is None else to_plain(_as_mapping(given.details))
+    label, reasoning, source = _text(given.label), _text(given.reasoning), given.evaluator_name
+    return Score(
+        value,
+        str(metric),
+        _text(source) or evaluation.name,
+        passed,
+        label,
+        reasoning,
+        details,
+        usage=given.usage,
+    )
+
+
+def _verdict(evaluation: Scoring, value: float) -> bool | None:
+    threshold = evaluation.threshold
+    if threshold is None:
+        return None
+    return value >= threshold if evaluation.higher_is_better else value <= threshold
+
+
+def _number(evaluation: Scoring, value: Any) -> float:
+    try:
+        if not getattr(value, "shape", None) and math.isfinite(value):
+            return float(value)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise BadReturn(
+        f"{evaluation.name} gave {reprlib.repr(value)} as its score. Return a bool, a finite number, "
+        "a Score, or a dict with 'score' or 'passed'; or raise Skip('why')."
+    )
+
+
+def _boolean(evaluation: Scoring, passed: Any) -> bool:
+    passed = _unboxed(passed)
+    if isinstance(passed, int | float) and passed in (0, 1):
+        return bool(passed)
+    raise BadReturn(f"{evaluation.name} gave {reprlib.repr(passed)} as 'passed'. Use True or False.")
+
+
+def _unboxed(value: Any) -> Any:
+    return value.item() if getattr(value, "shape", None) == () else value  # A NumPy or torch scalar.
+
+
+def _as_mapping(details: Any) -> Any:
+    return details if details is None or isinstance(details, Mapping) else {"details": details}
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else clean_text(value if isinstance(value, str) else str(value))

@@ -1,0 +1,78 @@
+"""A score, and the outcome of one evaluation on one record."""
+
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+
+from evalmesh.core.errors import ErrorInfo, Usage
+
+
+class ScoreStatus(StrEnum):
+    """Whether a score was computed, whatever its verdict."""
+
+    SUCCESS = "success"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+class Status(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    MEASURED = "measured"
+    SKIPPED = "skipped"
+    ERROR = "error"
+
+
+# Reading a member off its enum is several times slower than reading a global.
+PASSED, FAILED, MEASURED, SKIPPED, ERROR = Status
+
+
+class Score(msgspec.Struct, gc=False):
+    """What an evaluation says about a record."""
+
+    value: float | None = None
+    name: str | None = None
+    evaluator_name: str | None = None
+    passed: bool | None = None
+    label: str | None = None
+    reasoning: str | None = None
+    details: dict[str, Any] | None = None
+    status: ScoreStatus = ScoreStatus.SUCCESS
+    usage: Usage | None = None
+
+    @property
+    def score(self) -> float | None:
+        return self.value
+
+
+class Outcome(msgspec.Struct, gc=False):
+    """One evaluation on one record: a score or an error. Several scores make several outcomes."""
+
+    eval_name: str
+    status: Status
+    value: Score
+    latency_ms: float = 0.0
+    error: ErrorInfo | None = None
+    attempts: int = 1
+    degraded: bool = False
+    usage: Usage | None = None
+
+
+Cell = tuple[Outcome, ...]
+"""All that one evaluation said about one record."""
+
+
+def erred(name: str, error: ErrorInfo, latency_ms: float = 0.0, usage: Usage | None = None) -> Cell:
+    score = Score(None, name, name, False, status=ScoreStatus.FAILED)
+    return (Outcome(name, ERROR, score, latency_ms, error, usage=usage),)
+
+
+def skipped(name: str, why: str, latency_ms: float = 0.0) -> Cell:
+    score = Score(None, name, name, reasoning=why, status=ScoreStatus.SKIPPED)
+    return (Outcome(name, SKIPPED, score, latency_ms),)
+
+
+def error_of(cell: Cell) -> ErrorInfo | None:
+    """Return the error if the evaluation as a whole erred, rather than one of its metrics."""
+    return cell[0].error if len(cell) == 1 else None

@@ -1,0 +1,135 @@
+"""Copies of a record, so that neither the caller nor an evaluation can change what another sees.
+
+Dicts, lists, tuples and sets are copied at any depth. Other objects are passed as they are.
+"""
+
+from collections.abc import Iterator
+from itertools import chain
+from operator import length_hint
+from typing import Any
+
+from evalmesh.core.plain import fields_of
+
+Record = dict[str, Any]
+
+MAX_DEPTH = 200
+
+_ATOMS = frozenset({str, int, float, bool, type(None), bytes})
+_DICTS = frozenset({dict})
+_OVERHEAD = 60  # Bytes that a small Python value takes, roughly.
+
+
+class _Nested(Record):
+    """A record that holds containers. `copy()` gives an evaluation a view that it may change freely."""
+
+    __slots__ = ()
+
+    def copy(self) -> "_View":
+        view = _View(self)
+        view.own = set()
+        return view
+
+
+class _View(Record):
+    """Copies a field when it is first read, so that a long chat costs only the checks that look at it."""
+
+    __slots__ = ("own",)
+    own: set[str]
+
+    def __getitem__(self, key: str) -> Any:
+        value = dict.__getitem__(self, key)
+        if type(value) not in _ATOMS and key not in self.own:
+            value = self[key] = _copy(value, MAX_DEPTH)[0]
+        return value
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self.own.add(key)
+        dict.__setitem__(self, key, value)
+
+    def __iter__(self) -> Iterator[str]:  # Overriding this makes dict(view) and **view use __getitem__.
+        return dict.__iter__(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def pop(self, key: str, *default: Any) -> Any:
+        self.get(key)
+        return dict.pop(self, key, *default)
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else dict.setdefault(self, key, default)
+
+    def items(self) -> Any:
+        return dict(self).items()
+
+    def values(self) -> Any:
+        return dict(self).values()
+
+
+def as_record(given: object) -> Record:
+    """Return a shallow copy whose own `copy()` is safe to hand to an evaluation."""
+    record = given.copy() if type(given) is dict else _fields(given)
+    for value in record.values():
+        if type(value) not in _ATOMS:
+            return _Nested(record)
+    return record
+
+
+def snapshot(given: object) -> tuple[Record, int]:
+    """Return a copy that later changes to `given` do not reach, and its rough size in bytes."""
+    record = given.copy() if type(given) is dict else _fields(given)
+    size = _OVERHEAD * (len(record) + 4)
+    for value in record.values():
+        if type(value) is str:
+            size += len(value)
+        elif type(value) not in _ATOMS or type(value) is bytes:
+            record, size = _copy(record, MAX_DEPTH)
+            return _Nested(record), size
+    return record, size
+
+
+def _fields(given: object) -> Record:
+    if (fields := fields_of(given)) is None:
+        raise TypeError(
+            f"A record must be a mapping, a dataclass or a model, not {type(given).__name__}. "
+            "Name its fields, as in {'response': text}."
+        )
+    return fields
+
+
+def _copy(value: Any, levels: int) -> tuple[Any, int]:
+    """Return a copy and its rough size. Containers of plain values are handled without a Python loop."""
+    kind = type(value)
+    if kind is str or kind is bytes:
+        return value, _OVERHEAD + len(value)
+    if not isinstance(value, dict | list | set) and kind is not tuple:
+        return value, _OVERHEAD + (0 if kind in _ATOMS else _size_of_array(value))
+    if not levels:
+        raise ValueError(f"The record is nested more than {MAX_DEPTH} deep, or contains itself.")
+    is_dict = isinstance(value, dict)
+    items = value.values() if is_dict else value
+    kinds = set(map(type, items))
+    if kinds <= _ATOMS or isinstance(value, set):
+        return (value if kind is tuple else value.copy()), _size_of_atoms(items)
+    if kind is list and kinds == _DICTS:  # Chat messages.
+        leaves = list(chain.from_iterable(map(dict.values, value)))
+        if _ATOMS.issuperset(map(type, leaves)):
+            return list(map(dict.copy, value)), _size_of_atoms(leaves) + 3 * _OVERHEAD * len(value)
+    copies, sizes = zip(*[_copy(item, levels - 1) for item in items], strict=True)
+    if not is_dict:
+        return (copies if kind is tuple else list(copies)), sum(sizes) + _OVERHEAD
+    duplicate = value.copy()
+    dict.update(duplicate, zip(value, copies, strict=True))
+    return duplicate, sum(sizes) + _OVERHEAD
+
+
+def _size_of_atoms(items: Any) -> int:
+    return sum(map(length_hint, items)) + _OVERHEAD * (len(items) + 1)
+
+
+def _size_of_array(value: object) -> int:
+    size = getattr(value, "nbytes", 0)
+    return size if type(size) is int else 0

@@ -1,0 +1,13 @@
+from .authoring import Evaluator as Evaluator
+from .authoring import Score as Score
+from .authoring import ScoreStatus as ScoreStatus
+from .authoring import Skip as Skip
+from .authoring import evaluator as evaluator
+from .text import Contains as Contains
+from .text import EvalFn as EvalFn
+from .text import ExactMatch as ExactMatch
+from .text import FuzzyMatch as FuzzyMatch
+from .text import RegexMatch as RegexMatch
+from .text import RegexSearch as RegexSearch
+from .text import TokenF1 as TokenF1
+from .text import ValidJson as ValidJson

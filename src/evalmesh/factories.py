@@ -1,0 +1,66 @@
+"""The four ways to get an evaluator. Each picks a backend; the options are those of `FrameworkEvaluator`."""
+
+from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
+
+from evalmesh.backends.urls import resolve
+from evalmesh.core.backend import Backend
+from evalmesh.runner.evaluator import ExecutionMode, FrameworkEvaluator, OnResult
+
+if TYPE_CHECKING:
+    from evalmesh.resilience import ResilienceConfig
+
+
+class Options(TypedDict, total=False):
+    fail_fast: bool
+    on_result: OnResult | None
+    sample_rate: float
+    capture_content: bool
+
+
+class QueueOptions(Options, total=False):
+    max_pending: int
+    on_full: Literal["reject", "wait"]
+
+
+def blocking_evaluator(*evals: object, **options: Unpack[Options]) -> FrameworkEvaluator:
+    """Score on the caller's thread."""
+    return FrameworkEvaluator(evals, ExecutionMode.BLOCKING, **options)
+
+
+def async_evaluator(
+    *evals: object,
+    max_workers: int | None = None,
+    timeout_seconds: float | None = None,
+    backend: Backend | str | None = None,
+    **options: Unpack[QueueOptions],
+) -> FrameworkEvaluator:
+    """Score in the background, on threads unless told otherwise."""
+    owned: list[Backend] = []
+    backend = resolve(backend, owned, max_workers=max_workers, timeout_seconds=timeout_seconds)
+    return FrameworkEvaluator(evals, ExecutionMode.NON_BLOCKING, backend, owns=owned, **options)
+
+
+def distributed_evaluator(
+    *evals: object, backend: Backend | str, **options: Unpack[QueueOptions]
+) -> FrameworkEvaluator:
+    """Score on Celery, Ray or Temporal."""
+    return FrameworkEvaluator(evals, ExecutionMode.DISTRIBUTED, backend, **options)
+
+
+def resilient_evaluator(
+    *evals: object,
+    resilience: "ResilienceConfig | None" = None,
+    backend: Backend | str | None = None,
+    fallback_backend: Backend | str | None = None,
+    max_workers: int | None = None,
+    timeout_seconds: float | None = None,
+    **options: Unpack[QueueOptions],
+) -> FrameworkEvaluator:
+    """Score in the background, behind retries and breakers or whatever `resilience` turns on."""
+    from evalmesh.resilience import ResilientBackend
+
+    owned: list[Backend] = []
+    primary = resolve(backend, owned, max_workers=max_workers, timeout_seconds=timeout_seconds)
+    fallback = None if fallback_backend is None else resolve(fallback_backend, owned)
+    guarded = ResilientBackend(primary, resilience, fallback)
+    return FrameworkEvaluator(evals, ExecutionMode.NON_BLOCKING, guarded, owns=[*owned, guarded], **options)

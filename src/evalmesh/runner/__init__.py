@@ -1,0 +1,1 @@
+"""The caller's side: take records, cut them into jobs, and hand back results."""

@@ -1,0 +1,1 @@
+"""The process's background machinery: threads, timers and event loops. Each starts on first use."""

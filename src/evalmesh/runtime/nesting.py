@@ -1,0 +1,16 @@
+"""How deep inside other evaluations the current code runs.
+
+An evaluation that calls an evaluator holds a thread or a loop while it waits. Work at each depth
+gets threads and a loop of its own, so that it never waits for what its caller holds.
+"""
+
+from contextvars import Context, ContextVar
+
+depth: ContextVar[int] = ContextVar("evalmesh_depth", default=0)
+
+
+def one_deeper(context: Context, level: int) -> Context:
+    """Return a copy of `context` for an evaluation that runs at `level`."""
+    inner = context.copy()
+    inner.run(depth.set, level + 1)
+    return inner

@@ -1,0 +1,37 @@
+"""Outcomes as `gen_ai.evaluation.result` events, by the GenAI semantic conventions."""
+
+import functools
+import time
+from typing import Any
+
+from opentelemetry.logs import Logger, LoggerProvider, get_logger_provider
+
+from evalmesh.core.outcome import Outcome
+
+__all__ = ["emit", "emitter", "get_logger_provider"]
+
+
+def emitter() -> Logger | None:
+    return _emitter(get_logger_provider())
+
+
+@functools.lru_cache(maxsize=1)
+def _emitter(provider: LoggerProvider) -> Logger | None:
+    is_placeholder = type(provider).__module__.startswith("opentelemetry.logs")
+    return None if is_placeholder else provider.get_logger("evalmesh")
+
+
+def emit(emitter: Logger, named: dict[str, Outcome], capture: bool) -> None:
+    now = time.time_ns()
+    for name, outcome in named.items():
+        score, error = outcome.value, outcome.error
+        attributes: dict[str, Any] = {"gen_ai.evaluation.name": name}
+        if error is not None:
+            attributes["error.type"] = error.kind
+        else:
+            attributes["gen_ai.evaluation.score.label"] = score.label or outcome.status.value
+        if score.value is not None:
+            attributes["gen_ai.evaluation.score.value"] = score.value
+        if capture and (text := error.message if error else score.reasoning):
+            attributes["gen_ai.evaluation.explanation"] = text
+        emitter.emit(timestamp=now, event_name="gen_ai.evaluation.result", attributes=attributes)
