@@ -25,6 +25,11 @@ from .factories import async_evaluator as async_evaluator
 from .factories import blocking_evaluator as blocking_evaluator
 from .factories import distributed_evaluator as distributed_evaluator
 from .factories import resilient_evaluator as resilient_evaluator
+from .resilience.backend import ResilientBackend as ResilientBackend
+from .resilience.config import CircuitBreakerConfig as CircuitBreakerConfig
+from .resilience.config import RateLimitConfig as RateLimitConfig
+from .resilience.config import ResilienceConfig as ResilienceConfig
+from .resilience.config import RetryConfig as RetryConfig
 from .runner.evaluator import ExecutionMode as ExecutionMode
 from .runner.evaluator import FrameworkEvaluator as FrameworkEvaluator
 from .runner.handle import BatchEvalFuture as BatchEvalFuture

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import msgspec
 
+from evalmesh.core.errors import ErrorInfo, describe
 from evalmesh.core.execute import DEFAULT_TIMEOUT
 from evalmesh.core.job import Job, Report
 
@@ -40,6 +41,13 @@ class Backend(ABC):
         that the engine cannot be reached. Once `job.reason_to_stop(now)` gives an error, stop the
         work if that is possible, and report that error for whatever is unfinished.
         """
+
+    def submit_safely(self, job: Job, report: Report) -> None:
+        """Submit, and end the records in outcomes even if the backend raises."""
+        try:
+            self.submit(job, report)
+        except Exception as error:
+            report(job.failed(ErrorInfo("backend_unavailable", describe(error).message, retryable=True)))
 
     def close(self) -> None:  # noqa: B027
         """Release connections and processes."""

@@ -6,7 +6,6 @@ from functools import partial
 import msgspec
 
 from evalmesh.core.backend import Backend
-from evalmesh.core.errors import ErrorInfo, describe
 from evalmesh.core.evaluation import Evaluation
 from evalmesh.core.job import CANCELLED, Assembly, Columns, Job, Report
 from evalmesh.core.outcome import ERROR, FAILED, Cell, error_of, skipped
@@ -56,13 +55,7 @@ class Dispatcher:
     def _send(self, job: Job, report: Report) -> None:
         if job.bulk is not None and job.bulk.on_job is not None:
             report = partial(_tell_then_report, job, report)
-        self._hand_over(job, partial(self._reported, job, report))
-
-    def _hand_over(self, job: Job, report: Report) -> None:
-        try:
-            self._backend.submit(job, report)
-        except Exception as error:  # Against the protocol, but the records must still end in outcomes.
-            report(job.failed(ErrorInfo("backend_unavailable", describe(error).message, retryable=True)))
+        self._backend.submit_safely(job, partial(self._reported, job, report))
 
     def _reported(self, job: Job, report: Report, columns: Columns) -> None:
         if not job.is_fallback:
@@ -87,7 +80,7 @@ class Dispatcher:
 
         part = job.only([primary.fallback], rows)
         part.cheap, part.is_fallback = False, True
-        self._hand_over(part, partial(self._reported, part, merge))
+        self._backend.submit_safely(part, partial(self._reported, part, merge))
 
 
 def _tell_then_report(job: Job, report: Report, columns: Columns) -> None:

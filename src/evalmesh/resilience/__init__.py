@@ -1,0 +1,6 @@
+"""Deadline, fallback, retry, breaker and rate limit, as a backend that wraps a backend."""
+
+import lazy_loader
+
+# The names are listed in __init__.pyi, and each is imported when it is first used.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
