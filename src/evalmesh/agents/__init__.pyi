@@ -1,0 +1,13 @@
+from .decorator import AgentEvaluator as AgentEvaluator
+from .decorator import evaluator as evaluator
+from .messages import invocations_from_messages as invocations_from_messages
+from .program import ProgramEvaluator as ProgramEvaluator
+from .protocol import EvalInput as EvalInput
+from .protocol import EvalResult as EvalResult
+from .protocol import EvalStatus as EvalStatus
+from .protocol import IntermediateStepData as IntermediateStepData
+from .protocol import InvocationData as InvocationData
+from .protocol import ToolCallData as ToolCallData
+from .protocol import ToolResponseData as ToolResponseData
+from .traces import read_traces as read_traces
+from .trajectory import ToolTrajectory as ToolTrajectory

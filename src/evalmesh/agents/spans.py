@@ -1,0 +1,180 @@
+"""Find an agent's turns in the spans of one trace, by the GenAI semantic conventions."""
+
+import statistics
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import Any
+
+from evalmesh.agents.messages import Message, Turn, parse_if_json, read_messages, tool_call, tool_result
+from evalmesh.agents.otlp import INPUT, OUTPUT, Span
+from evalmesh.agents.protocol import InvocationData
+from evalmesh.core.errors import BadInput
+
+_MODEL, _AGENT, _TOOL = "model", "agent", "tool"
+_KINDS = {
+    "chat": _MODEL,
+    "generate_content": _MODEL,
+    "text_completion": _MODEL,
+    "invoke_agent": _AGENT,
+    "invoke_workflow": _AGENT,
+    "execute_tool": _TOOL,
+}
+
+
+def is_genai(span: Span) -> bool:
+    return _kind(span) is not None
+
+
+def find_invocations(trace_id: str, spans: dict[str, Span]) -> list[InvocationData] | None:
+    """Return the turns, or None if the trace does not record what was said or done."""
+    ordered = sorted(filter(is_genai, spans.values()), key=lambda span: (span.start, -span.end))
+    if not any(_kind(span) == _TOOL or _has_messages(span) for span in ordered):
+        return None
+    above = {span: list(_ancestors(span, spans)) for span in ordered}
+    repeats = {repeat for span in ordered if above[span] and (repeat := _repeat(span, above[span][0]))}
+    ordered = [span for span in ordered if span not in repeats]
+
+    turns: list[tuple[Span, Turn]] = []
+    for group in _group_by_agent(ordered, above):
+        # A model call inside a tool is the tool's own business, not the agent speaking.
+        own = [s for s in group if _kind(s) == _TOOL or _TOOL not in map(_kind, above[s])]
+        turns += [(own[0], _agent_turn(own))] if own and _kind(own[0]) == _AGENT else _bare_turns(own)
+
+    turns.sort(key=lambda pair: pair[0].start)
+    metrics = _measure(ordered, len(turns))
+    invocations = []
+    for anchor, turn in turns:
+        invocation = turn.invocation(anchor.span_id)
+        invocation.trace_id, invocation.span_id = trace_id, anchor.span_id
+        invocation.performance_metrics = metrics
+        invocations.append(invocation)
+    return invocations
+
+
+def _kind(span: Span) -> str | None:
+    return _KINDS.get(str(span.attributes.get("gen_ai.operation.name")))
+
+
+def _tool_name(span: Span) -> object:
+    return span.attributes.get("gen_ai.tool.name", "")
+
+
+def _has_messages(span: Span) -> bool:
+    return INPUT in span.attributes or OUTPUT in span.attributes
+
+
+def _ancestors(span: Span, spans: dict[str, Span]) -> Iterator[Span]:
+    """Yield the GenAI spans above this one, nearest first."""
+    seen = {span}
+    while (parent := spans.get(span.parent_id)) and parent not in seen:
+        seen.add(span := parent)
+        if is_genai(parent):
+            yield parent
+
+
+def _repeat(span: Span, parent: Span) -> Span | None:
+    """If a framework and the client under it both traced one call, return the span to leave out."""
+    if _kind(span) == _kind(parent) == _MODEL:
+        return parent if _has_messages(span) else span
+    same_tool = _kind(span) == _kind(parent) == _TOOL and _tool_name(span) == _tool_name(parent)
+    return span if same_tool else None
+
+
+def _group_by_agent(ordered: list[Span], above: dict[Span, list[Span]]) -> list[list[Span]]:
+    """Group spans under their outermost agent, which comes first. Those under none form one group."""
+    groups: dict[Span | None, list[Span]] = {}
+    for span in ordered:
+        outer = takewhile(lambda each: _kind(each) != _TOOL, reversed([span, *above[span]]))
+        agent = next((each for each in outer if _kind(each) == _AGENT), None)
+        group = groups.setdefault(agent, [agent] if agent else [])
+        if span is not agent:
+            group.append(span)
+    if len(groups) > 1 and _TOOL not in map(_kind, groups.get(None, [])):
+        groups.pop(None, None)  # A lone call beside an agent is a guardrail, a router or a judge: no turn.
+    return list(groups.values())
+
+
+def _agent_turn(spans: list[Span]) -> Turn:
+    agent, turn = spans[0], Turn()
+    # An agent that runs elsewhere has no model calls here, and its own messages tell the story.
+    speakers = {s for s in spans if _kind(s) == _MODEL and _has_messages(s)} or {agent}
+    for span in spans:
+        if _kind(span) == _TOOL or span in speakers:
+            _add_span(turn, span)
+    if agent not in speakers:
+        outside = Turn()
+        _add_span(outside, agent)
+        turn.user_content = outside.user_content or turn.user_content
+        turn.final_response = outside.final_response or turn.final_response
+    return turn
+
+
+def _bare_turns(spans: list[Span]) -> list[tuple[Span, Turn]]:
+    """With no agent span, a turn starts at each model call that follows a reply with words from the user."""
+    turns: list[tuple[Span, Turn]] = []
+    for span in spans:
+        if not turns or (turns[-1][1].answered and any(m.opens_turn for m in _messages(span, INPUT)[-1:])):
+            turns.append((span, Turn()))
+        _add_span(turns[-1][1], span)
+    return turns
+
+
+def _add_span(turn: Turn, span: Span) -> None:
+    get = span.attributes.get
+    if _kind(span) == _TOOL:
+        name, call_id, value = _tool_name(span), get("gen_ai.tool.call.id"), get("gen_ai.tool.call.result")
+        known = value is not None or span.failed
+        result = tool_result(name, value, call_id, failed=span.failed) if known else None
+        turn.add_execution(tool_call(name, get("gen_ai.tool.call.arguments"), call_id), result)
+        return
+    # A call's input repeats the whole conversation, of which only the end is news.
+    history = _messages(span, INPUT)
+    if turn.answered:
+        news = [message for message in history[_last(history, "assistant") + 1 :] if message.results]
+    else:
+        turn.user_content = ""  # An earlier call failed, and this one tries again.
+        news = history[_start_of_turn(history) :]
+    choices = get("gen_ai.request.choice.count", 1)
+    for message in news + _messages(span, OUTPUT)[: None if choices == 1 else 1]:
+        turn.add(message)
+
+
+def _last(messages: list[Message], role: str) -> int:
+    return max((index for index, message in enumerate(messages) if message.role == role), default=-1)
+
+
+def _start_of_turn(messages: list[Message]) -> int:
+    opening = [index for index, message in enumerate(messages) if message.opens_turn]
+    return _last(messages[: opening[-1]], "assistant") + 1 if opening else 0
+
+
+def _messages(span: Span, key: str) -> list[Message]:
+    try:
+        return read_messages(parse_if_json(span.attributes.get(key) or []))
+    except BadInput as error:
+        hint = "If it is cut short, raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT."
+        raise BadInput(f"{key} of span {span.span_id}: {error} {hint}") from None
+
+
+def _measure(spans: list[Span], turns: int) -> dict[str, Any]:
+    """Describe the whole trace, under the keys that agentevals uses."""
+    models, tools = ([span for span in spans if _kind(span) == kind] for kind in (_MODEL, _TOOL))
+    read, written = (
+        sum(count for span in models if isinstance(count := span.attributes.get(key), int))
+        for key in ("gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens")
+    )
+    return {
+        "latency": {
+            "overall": _summarise([max(span.end for span in spans) - spans[0].start]),
+            "llm_calls": _summarise([span.end - span.start for span in models]),
+            "tool_executions": _summarise([span.end - span.start for span in tools]),
+        },
+        "tokens": {"total_prompt": read, "total_output": written, "total": read + written},
+        "counts": {"llm_calls": len(models), "tool_calls": len(tools), "invocations": turns},
+    }
+
+
+def _summarise(nanoseconds: list[int]) -> dict[str, float]:
+    ms = sorted(value / 1e6 for value in nanoseconds) or [0.0]
+    middle, tail = statistics.median(ms), {f"p{p}": ms[len(ms) * p // 100] for p in (95, 99)}
+    return {"count": len(nanoseconds), "min": ms[0], "median": middle, "max": ms[-1], "p50": middle, **tail}
