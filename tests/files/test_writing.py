@@ -43,7 +43,7 @@ def test_other_cells_are_as_given():
         "\ud83d",
     ]
     _, row = parse_csv(encode_csv([dict(enumerate(cells))]))
-    assert row == ["-1.5", "-3", "", "", "true", '{"a":["é"]}', "2024-03-01", 'a,"b"\nc', "?"]
+    assert row == ["-1.5", "-3", "", "", "true", '{"a":["é"]}', "2024-03-01", 'a,"b"\nc', "\\ud83d"]
 
 
 def test_a_late_key_gets_a_column():
@@ -116,3 +116,8 @@ def test_any_text_is_one_cell_and_never_a_formula(rows):
         [row.get(key, "") for key in header] for row in rows
     ]
     assert not any(cell.lstrip().startswith("=") for cells in grid for cell in cells)
+
+
+def test_a_value_that_json_cannot_hold_is_described():
+    (chunk,) = encode_jsonl([{"a": 1, "b": object()}, Reply("\ud83d")])
+    assert list(map(json.loads, chunk.splitlines())) == [{"a": 1, "b": "<object>"}, {"text": "\\ud83d"}]

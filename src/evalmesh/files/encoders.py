@@ -1,15 +1,15 @@
 """Turn rows into the bytes of JSONL, JSON or CSV, for a file or an HTTP body."""
 
 import codecs
-import json
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import IO, Any
+from typing import IO
 
 import msgspec
 
+from evalmesh.core.plain import NotJson, encode, fields_of, to_plain
 from evalmesh.files.table import Row
 
 _BATCH_ROWS = 256
@@ -48,23 +48,11 @@ def _encode(encoder: "Encoder", rows: Iterable[object]) -> Iterator[bytes]:
         encoder.close()
 
 
-def _as_builtin(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return dict(value)
-    if hasattr(value, "tolist"):  # NumPy's arrays and scalars.
-        return value.tolist()
-    raise TypeError(f"a value of type {type(value).__name__} cannot be written as JSON")
-
-
-_json = msgspec.json.Encoder(enc_hook=_as_builtin)
-
-
 def _to_json(value: object) -> bytes:
     try:
-        return _json.encode(value)
-    except UnicodeEncodeError:  # Half of a character must not cost the whole file.
-        builtins = msgspec.to_builtins(value, enc_hook=_as_builtin)
-        return json.dumps(builtins, ensure_ascii=False).encode(errors="replace")
+        return encode(value)
+    except NotJson:  # One odd value must not cost the whole file, so it is described instead.
+        return encode(to_plain(fields_of(value) or value))
 
 
 class Encoder:
@@ -133,7 +121,7 @@ class CsvEncoder(Encoder):
         return codecs.BOM_UTF8 + _join_cells(self._columns) + b"\r\n"
 
     def _line(self, row: object) -> bytes:
-        fields: Row = row if isinstance(row, dict) else msgspec.to_builtins(row, enc_hook=_as_builtin)
+        fields: Row = row if isinstance(row, dict) else msgspec.json.decode(_to_json(row))
         if not fields.keys() <= self._columns.keys():
             new = [key for key in fields if key not in self._columns]
             if self._spool is None:
@@ -150,7 +138,7 @@ class CsvEncoder(Encoder):
 
 def _join_cells(values: Iterable[object]) -> bytes:
     # csv.writer goes a character at a time, which is slow on long texts.
-    return (",".join(map(_as_cell, values)) or '""').encode(errors="replace")
+    return (",".join(map(_as_cell, values)) or '""').encode(errors="backslashreplace")
 
 
 def _as_cell(value: object) -> str:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from evalmesh.core.extras import require
 from evalmesh.files.errors import InputError, located
 from evalmesh.files.names import name_columns
 from evalmesh.files.table import Row, Table
@@ -32,12 +33,11 @@ def read_parquet(path: Path, expected: Sequence[str]) -> Table:
 @contextmanager
 def _open(path: Path) -> Iterator[Any]:
     try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError:
-        raise InputError('reading Parquet needs an extra: pip install "evalmesh[parquet]"', path) from None
+        pyarrow, parquet = require("pyarrow", "parquet"), require("pyarrow.parquet", "parquet")
+    except ImportError as error:
+        raise InputError(str(error), path) from None
     try:
-        with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+        with parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
             yield file
     except (pyarrow.ArrowException, OSError, KeyError, ValueError, OverflowError) as error:
         raise InputError(f"this is not readable Parquet ({error}). Export it again.", path) from None
