@@ -1,0 +1,131 @@
+"""What a store is. Methods are thread-safe, and a call that is repeated has no further effect."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Self
+
+from msgspec.structs import replace
+
+from evalmesh.store.types import (
+    DatasetItem,
+    Entry,
+    Item,
+    ItemPage,
+    ItemQuery,
+    Kind,
+    Lease,
+    Revision,
+    Run,
+    RunQuery,
+    ScoreTable,
+)
+
+PAGE = 1000
+
+
+class StoreError(Exception):
+    """The store cannot do what was asked. The message says why, and holds no secret."""
+
+
+class NotFound(StoreError, LookupError):
+    pass
+
+
+class RunBusy(StoreError):
+    """Another process holds the run's lease."""
+
+
+class Store(ABC):
+    location: str
+    """Where the store is, for messages. It holds no secret."""
+
+    @abstractmethod
+    def add_entry(self, entry: Entry) -> Entry:
+        """Add it, unless its parent has one of this kind and name. Return whichever is stored."""
+
+    @abstractmethod
+    def entries(
+        self, kind: Kind, parent_id: str | None = None, name: str | None = None, id: str | None = None
+    ) -> list[Entry]:
+        """Return those that match all that is given, by name."""
+
+    @abstractmethod
+    def delete_entry(self, id: str) -> None:
+        """Delete it and the entries and items in it. Runs stay, with their own copies of the items."""
+
+    @abstractmethod
+    def stage_items(self, dataset_id: str, upload_id: str, start: int, items: list[DatasetItem]) -> None:
+        """Hold a part of an upload, from its position `start`, out of sight."""
+
+    @abstractmethod
+    def commit_upload(self, dataset_id: str, upload_id: str, count: int) -> int:
+        """Append all `count` staged items to the dataset at once, and return the first one's position."""
+
+    @abstractmethod
+    def dataset_items(self, dataset_id: str, start: int, limit: int) -> list[DatasetItem]: ...
+
+    @abstractmethod
+    def claim_run(self, run: Run, lease: Lease, replacing: str | None = None) -> Run:
+        """Take the lease, adding the run if it is new, and return the run as stored.
+
+        Raises `RunBusy` if another lease is alive, unless `replacing` is its token.
+        """
+
+    @abstractmethod
+    def update_run(self, run: Run, token: str, revision: Revision | None = None) -> Run:
+        """Replace the run's description and apply the revision, as one step.
+
+        Any status but running ends the lease. Raises `RunBusy` if another process has claimed the run.
+        """
+
+    @abstractmethod
+    def save_items(self, run_id: str, token: str, items: list[Item]) -> None:
+        """Write items, each in place of any at its position, and renew the lease. Also raises `RunBusy`."""
+
+    @abstractmethod
+    def runs(self, query: RunQuery) -> list[Run]:
+        """Return runs with their summaries, newest first. No item is read."""
+
+    @abstractmethod
+    def delete_run(self, run_id: str) -> None:
+        """Raises `RunBusy` if it is running."""
+
+    @abstractmethod
+    def items(self, run_id: str, query: ItemQuery) -> ItemPage: ...
+
+    @abstractmethod
+    def score_table(self, run_id: str) -> ScoreTable: ...
+
+    def close(self) -> None:  # noqa: B027
+        """Release connections."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def run(self, reference: str) -> Run:
+        """Find a run by its id, its name (the newest), `latest`, or the start of its id."""
+        by_id = self.runs(RunQuery(id_prefix=reference, limit=2)) if reference else []
+        if by_id and by_id[0].id == reference:
+            return by_id[0]
+        named = self.runs(RunQuery(name=None if reference == "latest" else reference, limit=1))
+        if not named and len(by_id) > 1:
+            raise NotFound(f"Several runs have ids that start with {reference!r}. Give more of the id.")
+        if not named and not by_id:
+            raise NotFound(f"There is no run {reference!r} in {self.location}. `evalmesh runs` lists them.")
+        return (named or by_id)[0]
+
+    def iter_items(self, run_id: str, query: ItemQuery | None = None) -> Iterator[Item]:
+        """Yield all the items that match, a page at a time. The query's offset and limit are ignored."""
+        query = replace(query or ItemQuery(), offset=0, limit=PAGE, count=False)
+        while True:
+            items = self.items(run_id, query).items
+            if items and query.sort == "position" and not query.descending:
+                query.start = items[-1].position + 1
+            else:
+                query.offset += PAGE
+            yield from items
+            if len(items) < PAGE:
+                return

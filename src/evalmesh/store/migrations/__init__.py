@@ -1,0 +1,1 @@
+"""Alembic scripts, which bring an older store up to date."""

@@ -1,0 +1,30 @@
+"""Stores by URL."""
+
+import os
+from pathlib import Path
+
+from evalmesh.store.base import Store, StoreError
+
+DEFAULT_PATH = Path(".evalmesh", "evalmesh.db")
+
+
+def store_url(url: str | None = None) -> str:
+    """Return the URL given, else `EVALMESH_URL`, else that of the store in the working folder."""
+    return url or os.environ.get("EVALMESH_URL") or f"sqlite:///{DEFAULT_PATH.absolute()}"
+
+
+def open_store(url: str | None = None, token: str | None = None) -> Store:
+    """Open a store, creating or upgrading it if need be. A server's token defaults to `EVALMESH_TOKEN`."""
+    url = store_url(url)
+    scheme = url.partition("://")[0].partition("+")[0].lower()
+    if scheme in ("http", "https"):
+        from evalmesh.store.http import HttpStore
+
+        return HttpStore(url, token or os.environ.get("EVALMESH_TOKEN"))
+    if scheme not in ("sqlite", "postgresql", "postgres") or "://" not in url:
+        raise StoreError("A store's URL must start with sqlite:///, postgresql://, http:// or https://.")
+    if token:
+        raise StoreError("Only an evalmesh server takes a token. Give its http:// or https:// URL.")
+    from evalmesh.store.sql import SqlStore
+
+    return SqlStore(url)

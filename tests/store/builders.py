@@ -1,0 +1,35 @@
+"""Runs and items for tests that write to a store directly."""
+
+import os
+
+from evalmesh.core.errors import ErrorInfo
+from evalmesh.core.outcome import Outcome, Score, Status, erred
+from evalmesh.store.leases import new_lease
+from evalmesh.store.types import Item, ItemStatus, Run, Step
+
+
+def scored(evaluation, value, passed=None, metric=None, **score):
+    status = {True: Status.PASSED, False: Status.FAILED, None: Status.MEASURED}[passed]
+    given = Score(value, metric or evaluation, evaluation, passed, **score)
+    return Outcome(evaluation, status, given, 2.0, usage=given.usage)
+
+
+def broken(evaluation, message="It broke."):
+    return erred(evaluation, ErrorInfo("exception", message))[0]
+
+
+def item(position, *outcomes, inputs=None, **fields):
+    statuses = {str(outcome.status) for outcome in outcomes}
+    status = next((each for each in ItemStatus if each in statuses), ItemStatus.PENDING)
+    inputs = inputs or {"question": f"Question {position}"}
+    return Item(inputs, position=position, status=status, outcomes=list(outcomes), **fields)
+
+
+def start(store, items=(), total=None, evaluations=("check",), **fields):
+    """Return a running run that holds these items, and its lease's token."""
+    steps = [Step(name, "0") for name in evaluations]
+    fields = {"id": os.urandom(6).hex(), "name": "trial", **fields}
+    lease = new_lease()
+    run = store.claim_run(Run(total=total or len(items), evaluations=steps, **fields), lease)
+    store.save_items(run.id, lease.token, list(items))
+    return store.run(run.id), lease.token

@@ -1,0 +1,22 @@
+import pytest
+
+from evalmesh.store import open_store
+
+STORES = ["sqlite", pytest.param("postgres", marks=pytest.mark.services)]
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path / 'store.db'}"
+
+
+@pytest.fixture(params=STORES)
+def store_url(request):
+    """Each kind of store, empty. A kind named X is the fixture X_url."""
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture
+def store(store_url):
+    with open_store(store_url) as opened:
+        yield opened
