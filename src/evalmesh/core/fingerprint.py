@@ -36,8 +36,10 @@ class _Describer:
         self._seen: dict[int, object] = {}
 
     def value(self, value: Any, depth: int = 0) -> object:
+        if isinstance(value, re.Pattern):
+            return value.pattern, value.flags
         if isinstance(value, _CONSTANTS):
-            return (value.pattern, value.flags) if isinstance(value, re.Pattern) else str(value)
+            return repr(value)
         if depth > _MAX_DEPTH:
             return None
         inner = functools.partial(self.value, depth=depth + 1)

@@ -260,7 +260,7 @@ class Attempt(msgspec.Struct, eq=False):
 
     def _part(self, indexes: Sequence[int] | None = None, **changes: Any) -> "Attempt":
         """Return an attempt that has not begun, for some of these records."""
-        fresh = {"tickets": {}, "timer": None, "unsettled": [], "sent_at": None}
+        fresh: dict[str, Any] = {"tickets": {}, "timer": None, "unsettled": [], "sent_at": None}
         part = msgspec.structs.replace(self, **fresh | changes)
         if indexes is not None and len(indexes) < len(self.rows):
             part._keep(indexes)

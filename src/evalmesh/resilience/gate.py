@@ -70,7 +70,7 @@ class Gate:
         self._wake()
 
     def _line_for(self, job: Job, on_primary: bool) -> _Line:
-        if not on_primary or job.context.get(depth):  # A nested call must not wait for its caller's place.
+        if not on_primary or job.context.get(depth, 0) > 0:  # A nested call must not wait for its caller's place.
             return self._unbounded
         return self._coroutines if job.evaluations[0].is_async else self._plain
 

@@ -61,4 +61,4 @@ class Guard:
 
     def _new_breaker(self, name: str) -> Breaker | None:
         config = self.config.circuit_breaker
-        return config and Breaker(name, config, self.clock.now)
+        return Breaker(name, config, self.clock.now) if config else None

@@ -136,7 +136,7 @@ class FrameworkEvaluator:
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for pending records, and return whether all of them finished in time."""
-        return self._backlog.flush(timeout)
+        return self._blocking or self._backlog.flush(timeout)
 
     def close(self) -> None:
         """Finish pending records, and end the backends that this evaluator made."""

@@ -1,0 +1,126 @@
+"""What is particular to the thread pool. Barriers prove overlap, so nothing here depends on speed."""
+
+import asyncio
+import threading
+import time
+
+import pytest
+
+from evalmesh import ThreadPoolBackend, ThreadPoolConfig, async_evaluator, simple_eval
+from evalmesh.backends.threads import pool
+from tests.helpers import Peak, eventually, statuses
+
+
+@pytest.fixture
+def hang():
+    over = threading.Event()
+    yield over.wait
+    over.set()
+
+
+def kinds(batches, column=0):
+    outcomes = [batch.results[column] for batch in batches]
+    return [each.error.kind if each.error else each.status for each in outcomes]
+
+
+def test_two_slow_checks_on_one_record_overlap_even_if_they_used_to_be_cheap():
+    both = threading.Barrier(2)
+    checks = [simple_eval(name, lambda inputs: not inputs or both.wait(10) >= 0) for name in "ab"]
+    evaluator = async_evaluator(*checks)
+    assert evaluator.run({"meet": True}).wait(20).passed
+    assert all(batch.passed for batch in evaluator.run_many([{}] * 2000))
+    assert evaluator.run({"meet": True}).wait(20).passed
+
+
+def test_256_coroutines_overlap_and_no_more():
+    everyone, peak = asyncio.Barrier(256), Peak()
+
+    async def meet(x):
+        with peak:
+            return await everyone.wait() >= 0
+
+    assert all(
+        batch.passed for batch in async_evaluator(meet, timeout_seconds=20).run_many([{"x": 1}] * 1024)
+    )
+    assert peak.most == 256
+
+
+@pytest.mark.parametrize(
+    ("config", "most_plain", "most_coroutines", "most"),
+    [({"max_workers": 3}, 3, 3, 3), ({"max_workers": 2, "max_concurrency": 5}, 2, 5, 7)],
+)
+def test_the_bounds_hold(config, most_plain, most_coroutines, most):
+    plain, coroutines, together = Peak(), Peak(), Peak()
+
+    def sleeps(x):
+        with plain, together:
+            time.sleep(0.02)
+        return True
+
+    async def waits(x):
+        with coroutines, together:
+            return await asyncio.sleep(0.02, True)
+
+    evaluator = async_evaluator(sleeps, waits, backend=ThreadPoolBackend(ThreadPoolConfig(**config)))
+    assert all(batch.success_count == 2 for batch in evaluator.run_many([{"x": 1}] * 40))
+    assert plain.most <= most_plain and coroutines.most <= most_coroutines and together.most == most
+
+
+def test_one_row_never_answers_and_one_raises(hang):
+    def check(x):
+        return hang() if x == 7 else 1 / (x - 11) != 0
+
+    evaluator = async_evaluator(check, max_workers=5, timeout_seconds=1)
+    found = kinds(evaluator.run_many({"x": x} for x in range(30)))
+    assert (found[7], found[11], found.count("passed")) == ("timeout", "exception", 28)
+
+
+def test_a_hang_inside_a_large_job_harms_no_neighbour_with_one_worker(hang):
+    checks = lambda x: x != 1500 or hang(), simple_eval("other", lambda _: True)
+    batches = list(
+        async_evaluator(*checks, max_workers=1, timeout_seconds=1).run_many({"x": x} for x in range(3000))
+    )
+    assert statuses(batches.pop(1500)) == ["error", "passed"]
+    assert all(batch.passed for batch in batches)
+
+
+def test_the_timeout_runs_from_the_start_and_not_from_the_queue():
+    evaluator = async_evaluator(lambda x: time.sleep(0.1) or True, max_workers=1, timeout_seconds=1)
+    results = [evaluator.run({"x": 1}) for _ in range(15)]
+    assert all(result.wait(30).passed for result in results)
+
+
+def test_a_hung_coroutine_is_cancelled_even_if_it_resists():
+    cancelled = threading.Event()
+
+    async def stubborn(x):
+        try:
+            await asyncio.sleep(1000 * x)
+        except asyncio.CancelledError:
+            cancelled.set()
+            await asyncio.sleep(3)
+        return True
+
+    evaluator = async_evaluator(stubborn, max_workers=1, timeout_seconds=0.5)
+    assert kinds(evaluator.run_many([{"x": 1}, {"x": 0}])) == ["timeout", "passed"]
+    assert cancelled.is_set()
+
+
+def test_a_coroutine_that_blocks_its_loop_harms_no_other(hang):
+    async def check(x):
+        return hang() if x == 3 else await asyncio.sleep(0.05, True)
+
+    found = kinds(async_evaluator(check, timeout_seconds=1).run_many({"x": x} for x in range(20)))
+    assert found == ["passed"] * 3 + ["timeout"] + ["passed"] * 16
+
+
+def test_hung_threads_are_capped_for_that_evaluation_alone(monkeypatch):
+    monkeypatch.setattr(pool, "MAX_HUNG_THREADS", 3)
+    over = threading.Event()
+    checks = simple_eval("hangs", lambda _: over.wait()), simple_eval("fine", lambda _: True)
+    evaluator = async_evaluator(*checks, timeout_seconds=0.3)
+    batches = [evaluator.run({}).wait(20) for _ in range(5)]
+    assert kinds(batches) == ["timeout"] * 3 + ["overloaded"] * 2
+    assert kinds(batches, 1) == ["passed"] * 5
+    over.set()
+    eventually(lambda: evaluator.run({}).wait(20).passed)

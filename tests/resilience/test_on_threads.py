@@ -1,0 +1,148 @@
+"""The layers with real threads, the real clock and a real Redis."""
+
+import asyncio
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+
+from evalmesh import (
+    BatchStopped,
+    CircuitBreakerConfig,
+    RateLimitConfig,
+    ResilienceConfig,
+    RetryConfig,
+    resilient_evaluator,
+    simple_eval,
+)
+from tests.helpers import eventually
+from tests.resilience.simulation import assert_within_rate
+from tests.services import Redis
+from tests.services.fixtures import need
+
+QUICK_RETRY = RetryConfig(base_delay_seconds=0.005)
+
+
+def test_calls_behind_one_breaker_run_in_parallel():
+    everyone = threading.Barrier(8)
+    evaluator = resilient_evaluator(lambda x: everyone.wait(20) >= 0, resilience=ResilienceConfig.strict())
+    assert all(batch.passed for batch in evaluator.run_many([{"x": 1}] * 8))
+
+
+def test_waiting_for_a_retry_holds_no_worker():
+    def check(fail):
+        if fail:
+            raise OSError
+        return True
+
+    config = ResilienceConfig(retry=RetryConfig(1, jitter=False, base_delay_seconds=3))
+    with resilient_evaluator(check, resilience=config, max_workers=1) as evaluator:
+        waiting = evaluator.run({"fail": True})
+        assert evaluator.run({"fail": False}).wait(20).passed and not waiting.future.done()
+
+
+def test_calls_that_queued_behind_slow_ones_do_not_start_in_a_bunch():
+    starts = []
+
+    def check(n):
+        starts.append(time.monotonic())
+        time.sleep(1.5 if n < 2 else 0)
+        return True
+
+    config = ResilienceConfig(rate_limit=RateLimitConfig(20, 2))
+    with resilient_evaluator(check, resilience=config, max_workers=2) as evaluator:
+        results = [evaluator.run({"n": n}) for n in range(25)]
+    assert all(result.batch.passed for result in results)
+    assert_within_rate(starts, 20, 2, slack=0.4)
+
+
+@pytest.mark.parametrize("max_workers", [1, 8])
+def test_a_batch_pauses_through_an_outage(max_workers):
+    down = []
+
+    def check(n):
+        time.sleep(0.001)
+        if n == 50 and not down:
+            down.append(time.monotonic() + 1.5)
+        if down and time.monotonic() < down[0]:
+            raise ConnectionError
+        return True
+
+    config = ResilienceConfig(CircuitBreakerConfig(5, 0.2), retry=QUICK_RETRY)
+    evaluator = resilient_evaluator(check, resilience=config, max_workers=max_workers)
+    assert sum(batch.passed for batch in evaluator.run_many({"n": n} for n in range(300))) == 300
+    assert evaluator.health()["evaluations"]["check"]["times_opened"] >= 1
+
+
+def test_an_outage_that_lasts_stops_the_batch():
+    def check(n):
+        raise ConnectionError("no route")
+
+    config = ResilienceConfig(CircuitBreakerConfig(5, 0.1, max_pause_seconds=0.5), retry=QUICK_RETRY)
+    with pytest.raises(BatchStopped, match="no route"):
+        list(resilient_evaluator(check, resilience=config).run_many({"n": n} for n in range(10**6)))
+
+
+@pytest.mark.parametrize("trouble", ["hangs", "awaits", "refuses", "breaks"])
+def test_a_guardrail_gets_its_fallbacks_verdict_and_then_recovers(trouble):
+    well = threading.Event()
+
+    def remote(inputs):
+        if not well.is_set() and trouble != "hangs":
+            raise ConnectionRefusedError if trouble == "refuses" else TypeError
+        return well.wait()
+
+    async def remote_async(inputs):
+        return well.is_set() or await asyncio.sleep(1000)
+
+    primary = simple_eval("safe", remote_async if trouble == "awaits" else remote)
+    config = ResilienceConfig(CircuitBreakerConfig(5, 0.3), retry=QUICK_RETRY, deadline_seconds=1.5)
+    guarded = resilient_evaluator(primary.with_fallback(lambda text: "bad" not in text), resilience=config)
+    bare = resilient_evaluator(primary, resilience=config).run({})
+    results = [guarded.run({"text": text}) for text in ["good", "bad"] * 30]
+    verdicts = [(result.wait(20).passed, result.batch.results[0].degraded) for result in results]
+    assert verdicts == [(True, True), (False, True)] * 30
+    assert not bare.wait(20).passed
+    well.set()
+    eventually(lambda: not guarded.run({"text": "good"}).wait(20).results[0].degraded)
+
+
+SHARER = """
+import sys, time, evalmesh
+limit = evalmesh.RateLimitConfig(50, 10, store_url=sys.argv[1])
+stamp = lambda n: time.time()
+with evalmesh.resilient_evaluator(stamp, resilience=evalmesh.ResilienceConfig(rate_limit=limit)) as evaluator:
+    print(flush=True)
+    input()
+    print(*[batch.results[0].value.score for batch in evaluator.run_many([{"n": 1}] * 40)])
+"""
+
+
+@pytest.mark.services
+def test_four_processes_share_one_limit(redis_url):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    sharers = [subprocess.Popen([sys.executable, "-c", SHARER, redis_url], **pipes) for _ in range(4)]
+    for sharer in sharers:
+        sharer.stdout.readline()
+    for sharer in sharers:
+        print(file=sharer.stdin, flush=True)
+    starts = [float(word) for sharer in sharers for word in sharer.communicate(timeout=60)[0].split()]
+    assert len(starts) == 160
+    assert_within_rate(starts, 50, 10, slack=0.4)
+
+
+@pytest.mark.services
+def test_without_its_redis_a_process_limits_itself_and_says_so(caplog):
+    need("redis-server")
+    with Redis() as redis:
+        config = ResilienceConfig(rate_limit=RateLimitConfig(50, 5, store_url=redis.url))
+        with resilient_evaluator(lambda n: time.monotonic(), resilience=config) as evaluator:
+            evaluator.run({"n": 1}).wait(20)
+            assert evaluator.health()["rate_limit"]["shared"]
+            redis.stop()
+            starts = [batch.results[0].value.score for batch in evaluator.run_many([{"n": 1}] * 60)]
+    assert_within_rate(starts, 50, 5, slack=0.4)
+    assert not evaluator.health()["rate_limit"]["shared"]
+    assert caplog.text.count("limits itself") == 1

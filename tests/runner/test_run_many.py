@@ -1,0 +1,159 @@
+import asyncio
+import itertools
+import random
+import time
+
+import pytest
+
+from evalmesh import BatchStopped, EvalError, ThreadPoolBackend, async_evaluator
+from evalmesh.core.job import Bulk
+from evalmesh.runner.window import MAX_WINDOW
+from tests.helpers import eventually
+
+
+def echo(x):
+    return x
+
+
+def values(batches):
+    return [batch.results[0].value.score for batch in batches]
+
+
+def test_results_keep_the_order_of_the_input(make_evaluator):
+    rng = random.Random(0)
+
+    def uneven(x):
+        time.sleep(0.02 if rng.random() < 0.005 else 0)
+        return x
+
+    assert values(make_evaluator(uneven).run_many({"x": x} for x in range(3000))) == list(range(3000))
+
+
+def test_it_waits_for_room_and_never_rejects():
+    evaluator = async_evaluator(echo, max_pending=3)
+    assert values(evaluator.run_many({"x": x} for x in range(200))) == list(range(200))
+    assert (evaluator.stats.completed, evaluator.stats.rejected) == (200, 0)
+
+
+def test_an_endless_source_is_read_only_a_window_ahead_even_behind_a_slow_record():
+    read = itertools.count()
+    stream = async_evaluator(lambda x: time.sleep(1.5) or 0 if x == 0 else x).run_many({"x": x} for x in read)
+    assert values(itertools.islice(stream, 1)) == [0]
+    assert next(read) <= MAX_WINDOW
+
+
+def test_a_source_that_reuses_its_record_is_read_right():
+    def source(record):
+        for record["x"] in range(500):
+            yield record
+
+    assert values(async_evaluator(echo).run_many(source({}))) == list(range(500))
+
+
+def test_what_was_read_before_the_source_raised_is_delivered(make_evaluator):
+    def source():
+        yield from ({"x": x} for x in range(100))
+        raise OSError("disk")
+
+    seen = []
+    with pytest.raises(OSError, match="disk"):
+        seen.extend(make_evaluator(echo).run_many(source()))
+    assert values(seen) == list(range(100))
+
+
+def test_an_abandoned_batch_stops():
+    started = []
+
+    def slow(x):
+        started.append(x)
+        time.sleep(0.2)
+        return x
+
+    evaluator = async_evaluator(slow, max_workers=2)
+    for _ in evaluator.run_many({"x": x} for x in range(1000)):
+        break
+    eventually(lambda: evaluator.stats.pending == 0)
+    assert len(started) <= 8
+
+
+def test_a_fatal_error_stops_the_batch_and_says_why(make_evaluator):
+    class BadKey(EvalError):
+        fatal = True
+
+    def judge(x):
+        time.sleep(0.01)
+        raise BadKey("The key was refused.")
+
+    seen = []
+    with pytest.raises(BatchStopped, match="key was refused"):
+        seen.extend(make_evaluator(judge).run_many({"x": x} for x in range(10_000)))
+    assert 0 < len(seen) < 100 and all(batch.error_count for batch in seen)
+
+
+@pytest.mark.parametrize("source_is_async", [False, True])
+def test_async_for(make_evaluator, source_is_async):
+    async def source():
+        for x in range(10_000):
+            yield {"x": x}
+
+    async def main():
+        records = source() if source_is_async else ({"x": x} for x in range(10_000))
+        return [batch async for batch in make_evaluator(echo).run_many(records)]
+
+    assert values(asyncio.run(main())) == list(range(10_000))
+
+
+def test_an_async_source_that_goes_quiet_holds_back_no_result():
+    async def main():
+        answered = asyncio.Event()
+
+        async def source():
+            for x in range(20):
+                yield {"x": x}
+                await answered.wait()
+                answered.clear()
+            raise OSError("closed")
+
+        seen = []
+        with pytest.raises(OSError, match="closed"):
+            async for batch in async_evaluator(echo).run_many(source()):
+                seen.append(batch)
+                answered.set()
+        return seen
+
+    assert values(asyncio.run(asyncio.wait_for(main(), 30))) == list(range(20))
+
+
+class Recording(ThreadPoolBackend):
+    def __init__(self):
+        super().__init__()
+        self.jobs = []
+
+    def submit(self, job, report):
+        self.jobs.append(([each.name for each in job.evaluations], len(job.records)))
+
+        def with_fixed_costs(columns):
+            for cell in itertools.chain(*columns):
+                cell[0].latency_ms = 50 if cell[0].eval_name == "slow" else 0.001
+            report(columns)
+
+        super().submit(job, with_fixed_costs)
+
+
+def test_cheap_evaluations_share_large_jobs_and_slow_ones_go_alone():
+    def slow(x):
+        return x
+
+    cheap, mixed = Recording(), Recording()
+    list(async_evaluator(echo, lambda x: x, backend=cheap).run_many({"x": x} for x in range(5000)))
+    list(async_evaluator(echo, slow, lambda x: x, backend=mixed).run_many({"x": x} for x in range(100)))
+    assert cheap.jobs[0] == (["echo"], 1)
+    assert cheap.jobs[-2] == (["echo", "<lambda>"], cheap.profile.max_records)
+    assert mixed.jobs[-2:] == [(["echo", "<lambda>"], 1), (["slow"], 1)]
+
+
+def test_on_job_hears_of_every_cell_once():
+    heard = []
+    bulk = Bulk(on_job=lambda job, columns: heard.extend(itertools.product(job.positions, job.evaluations)))
+    list(async_evaluator(echo, lambda x: x).run_many(({"x": x} for x in range(1000)), bulk))
+    assert len(heard) == len(set(heard)) == 2000
