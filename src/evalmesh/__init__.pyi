@@ -25,6 +25,7 @@ from .factories import async_evaluator as async_evaluator
 from .factories import blocking_evaluator as blocking_evaluator
 from .factories import distributed_evaluator as distributed_evaluator
 from .factories import resilient_evaluator as resilient_evaluator
+from .judges.judge import Judge as Judge
 from .resilience.backend import ResilientBackend as ResilientBackend
 from .resilience.config import CircuitBreakerConfig as CircuitBreakerConfig
 from .resilience.config import RateLimitConfig as RateLimitConfig

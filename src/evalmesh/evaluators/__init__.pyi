@@ -3,6 +3,14 @@ from .authoring import Score as Score
 from .authoring import ScoreStatus as ScoreStatus
 from .authoring import Skip as Skip
 from .authoring import evaluator as evaluator
+from .client import EvalClient as EvalClient
+from .client import MLLMTestCase as MLLMTestCase
+from .deterministic import Deterministic as Deterministic
+from .judged import AnswerRelevance as AnswerRelevance
+from .judged import Coherence as Coherence
+from .judged import Conciseness as Conciseness
+from .judged import ContextRelevance as ContextRelevance
+from .judged import RAGFaithfulness as RAGFaithfulness
 from .text import Contains as Contains
 from .text import EvalFn as EvalFn
 from .text import ExactMatch as ExactMatch

@@ -1,0 +1,9 @@
+from .errors import JudgeError as JudgeError
+from .judge import Judge as Judge
+from .judge import as_judge as as_judge
+from .question import AnyOf as AnyOf
+from .question import OneOf as OneOf
+from .question import Probability as Probability
+from .question import Question as Question
+from .question import Verdict as Verdict
+from .wire import Reply as Reply

@@ -1,0 +1,193 @@
+"""One request to a model: over HTTP, or through a function of the user's."""
+
+import asyncio
+import inspect
+import os
+import re
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import msgspec
+
+from evalmesh.core.errors import Skip, describe
+from evalmesh.core.plain import encode
+from evalmesh.judges import errors
+from evalmesh.judges.failures import classify
+from evalmesh.judges.limits import Quota, quota_of
+from evalmesh.judges.providers import find_provider
+from evalmesh.judges.transport import Address
+from evalmesh.judges.wire import Reply, Schema, chat
+
+_MASKED_KEY = re.compile(r"[\w-]+\*{4,}[\w-]*")  # OpenAI quotes both ends of a wrong key.
+
+
+class Line(Protocol):
+    """A model that can be spoken to."""
+
+    who: str
+    quota: Quota
+    identity: object
+    """Equal for lines that would meet the same fatal errors."""
+
+    async def send(self, system: str, user: str, schema: Schema | None) -> Reply: ...
+
+
+class HttpModel:
+    """A provider's model. The key is looked up for each call, so that a new one takes effect."""
+
+    def __init__(
+        self,
+        model: str,
+        base_url: str | None,
+        api_key: str | None,
+        credential: str | None,
+        timeout: float,
+        max_tokens: int | None,
+        settings: dict[str, Any],
+    ) -> None:
+        self.model, self.timeout = model, timeout
+        self.provider, self.name = find_provider(model, base_url is not None)
+        self.settings = settings | ({self.provider.max_tokens_field: max_tokens} if max_tokens else {})
+        self._key_variables = self.provider.key_variables
+        if credential is not None:
+            self._key_variables = (f"EVALMESH_CREDENTIAL_{credential.upper().replace('-', '_')}",)
+        self._needs_key = self.provider.needs_key or credential is not None or api_key is not None
+        self._api_key = api_key
+        self._base_url = self._url_in_environment() if base_url is None else base_url
+        if self._base_url is not None:
+            self.provider.url(self._base_url)
+        self._latest: tuple[object, HttpLine] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_api_key": None, "_latest": None}  # Workers read their own key.
+
+    def fingerprint_settings(self) -> object:
+        base_url = self._current_base_url()
+        return self.name, base_url and self.provider.url(base_url), self.settings
+
+    def line(self) -> Line:
+        base_url, key = current = self._current_base_url(), self._key()
+        latest = self._latest
+        if latest is None or latest[0] != current:
+            latest = self._latest = (
+                current,
+                HttpLine(self, self._checked_url(base_url), self._checked_key(key)),
+            )
+        return latest[1]
+
+    def _url_in_environment(self) -> str | None:
+        variable = self.provider.url_variable
+        return (variable and os.environ.get(variable)) or None
+
+    def _current_base_url(self) -> str | None:
+        return self._base_url or self._url_in_environment() or self.provider.base_url
+
+    def _key(self) -> str:
+        return self._api_key or next(filter(None, map(os.environ.get, self._key_variables)), "")
+
+    def _checked_url(self, base_url: str | None) -> str:
+        if base_url is None:
+            either = f"Set {self.provider.url_variable}, or pass" if self.provider.url_variable else "Pass"
+            raise errors.Misconfigured(f"{self.model} has no address. {either} Judge(..., base_url=...).")
+        try:
+            return self.provider.url(base_url)
+        except ValueError as error:
+            raise errors.Misconfigured(str(error)) from None
+
+    def _checked_key(self, key: str) -> str:
+        key = key.strip()
+        if self._needs_key and not key:
+            advice = f"Set {self._key_variables[0]}" if self._key_variables else "Use credential="
+            raise errors.BadKey(f"There is no key for {self.model}. {advice} where the evaluation runs.")
+        if not (key.isascii() and key.isprintable()):
+            raise errors.BadKey(f"The key for {self.model} holds a line break or a character outside ASCII.")
+        return key
+
+
+class HttpLine:
+    def __init__(self, model: HttpModel, url: str, key: str) -> None:
+        self.who = f"The judge {model.model} at {url.partition('?')[0]}"
+        self.quota = quota_of(url, key)
+        self.identity: object = (model.name, encode(model.settings))
+        self._wire, self._key = model.provider.wire, key
+        self._name, self._settings = model.name, model.settings
+        self._address = Address(self.who, url, self._wire.headers(key), model.timeout)
+
+    async def send(self, system: str, user: str, schema: Schema | None) -> Reply:
+        request = {"model": self._name, **self._wire.request(system, user, schema)}
+        for name, value in self._settings.items():
+            ours = request.get(name)
+            request[name] = ours | value if isinstance(ours, dict) and isinstance(value, dict) else value
+        status, headers, body = await self._address.post(encode(request))
+        if status == 200:
+            try:
+                reply = self._wire.reply(body)
+            except (ValueError, RecursionError):
+                pass
+            else:
+                if len(self._key) >= 8:  # A shorter one is a placeholder, and may be a word of the verdict.
+                    reply.text = reply.text.replace(self._key, "[key]")
+                return reply
+        raise classify(self.who, status, headers, self._without_key(body), self._settings)
+
+    def _without_key(self, body: bytes) -> str:
+        text = body.decode(errors="replace")
+        for spelling in {self._key, self._key.replace("/", r"\/")} - {""}:
+            edge = r"\b" if len(spelling) < 8 else ""
+            text = re.sub(edge + re.escape(spelling) + edge, "[key]", text)
+        return _MASKED_KEY.sub("[key]", text[:100_000]) if "****" in text else text
+
+
+class FunctionModel:
+    """Any other provider: `function(messages)` or `function(messages, schema)`, sync or async."""
+
+    def __init__(self, function: Callable[..., Any], timeout: float) -> None:
+        self.function, self.timeout = function, timeout
+        self.model = getattr(function, "__name__", type(function).__name__)
+        self.who = f"The judge {self.model}"
+        self.quota = Quota()
+        self.identity: object = None
+        parameters = list(inspect.signature(function).parameters.values())
+        self._takes_schema = any(each.name == "schema" for each in parameters)
+        try:
+            inspect.signature(function).bind([], **({"schema": {}} if self._takes_schema else {}))
+        except TypeError:
+            raise TypeError(f"{self.model} must take `messages`, and may take `schema`.") from None
+        self._is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FunctionModel, (self.function, self.timeout)
+
+    def fingerprint_settings(self) -> object:
+        return self.function
+
+    def line(self) -> Line:
+        return self
+
+    async def send(self, system: str, user: str, schema: Schema | None) -> Reply:
+        messages, extra = chat(system, user), {"schema": schema} if self._takes_schema else {}
+        try:
+            async with asyncio.timeout(self.timeout):
+                if self._is_async:
+                    returned = self.function(messages, **extra)
+                else:
+                    returned = await asyncio.to_thread(self.function, messages, **extra)
+                if inspect.isawaitable(returned):
+                    returned = await returned
+        except (errors.JudgeError, Skip):
+            raise
+        except Exception as error:
+            raise self._explain(error) from None
+        if isinstance(returned, Reply):
+            return msgspec.structs.replace(returned)
+        return Reply(returned if isinstance(returned, str) else encode(returned).decode())
+
+    def _explain(self, error: Exception) -> Exception:
+        info = describe(error)
+        status = getattr(error, "status_code", None) or getattr(error, "status", None)
+        if isinstance(status, int) and status >= 400:  # An SDK's error.
+            headers = {} if info.retry_after is None else {"retry-after": str(info.retry_after)}
+            return classify(self.who, status, headers, _MASKED_KEY.sub("[key]", str(error)))
+        if info.retryable:
+            return errors.Unavailable(f"{self.who} failed: {info.message}", None, info.retry_after)
+        return error

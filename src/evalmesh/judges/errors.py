@@ -1,0 +1,69 @@
+"""The ways in which a judge gives no verdict."""
+
+from evalmesh.core.errors import MAX_TEXT, EvalError
+
+
+class JudgeError(EvalError):
+    """The judge has done all the retrying that could help, so none of these is retryable."""
+
+    def __init__(self, message: str, reply: str | None = None, retry_after: float | None = None) -> None:
+        super().__init__(message, retryable=False, retry_after=retry_after)
+        self.reply = reply and reply[:MAX_TEXT]
+        self.details = None if reply is None else {"reply": self.reply}
+
+
+# One record is at fault.
+
+
+class UnreadableVerdict(JudgeError):
+    kind = "unreadable_verdict"
+
+
+class Refused(JudgeError):
+    kind = "judge_refused"
+
+
+class CutOff(JudgeError):
+    kind = "judge_cut_off"
+
+
+class Rejected(JudgeError):
+    """The endpoint will not take this request: its prompt is too long, for one."""
+
+    kind = "judge_rejected"
+
+
+class SchemaRejected(Rejected):
+    """The endpoint may take the request without its schema."""
+
+
+# The endpoint is failing.
+
+
+class Unavailable(JudgeError):
+    kind = "judge_unavailable"
+    final = True
+
+
+class Throttled(Unavailable):
+    kind = "judge_throttled"
+
+
+# Every record would end the same way.
+
+
+class Misconfigured(JudgeError):
+    kind = "judge_misconfigured"
+    final = fatal = True
+
+
+class BadKey(Misconfigured):
+    kind = "judge_key"
+
+
+class UnknownModel(Misconfigured):
+    kind = "judge_model"
+
+
+class NoCredit(Misconfigured):
+    kind = "judge_credit"

@@ -1,0 +1,109 @@
+"""Tell from an endpoint's complaint whose fault it is: the record's, the endpoint's or the setup's."""
+
+import email.utils
+import math
+import re
+import time
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import msgspec
+
+from evalmesh.judges import errors
+
+MAX_RETRY_AFTER = 120.0
+"""An endpoint that asks for a longer wait has run out of an hourly or daily allowance."""
+
+
+def _any(*phrases: str) -> re.Pattern[str]:
+    return re.compile("|".join(phrases), re.IGNORECASE)
+
+
+# Providers disagree on statuses: Gemini answers 400 to a bad key, OpenAI 429 and Anthropic 400 to no credit.
+_BAD_KEY = _any("api key not valid", "api key expired", "valid api key", "invalid_api_key")
+_NO_CREDIT = _any(
+    "insufficient_quota", "billing_error", "billing_hard_limit", "credit balance is too low", "usage limits"
+)
+_NO_MODEL = _any("model_not_found", "not a valid model", "invalid model", "unknown model")
+_FILTERED = _any("content_filter", "content_policy", "content management policy", "flagged", "moderation")
+_TOO_LONG = _any("context.(length|size|window)", "too long", "request too large")
+_SCHEMA = _any("response.format", "json.schema", "output.(config|format)", "structured.output")
+_RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')  # Gemini's, in place of a header.
+
+
+def classify(
+    who: str, status: int, headers: Mapping[str, str], body: str, settings: Collection[str] = ()
+) -> errors.JudgeError:
+    """Return the error for an answer that is no completion. `settings` are the fields that the user set."""
+    complaint = _complaint(body)
+    said = " ".join(str(complaint.get("message") or body).split())[:300] or "(no text)"
+    clues = f"{complaint.get('code')} {complaint.get('type')} {complaint.get('param')} {said}"
+    if status == 200 and isinstance(code := complaint.get("code"), int):
+        status = code  # OpenRouter has sent its headers by the time that a provider fails.
+    wait = _retry_after(headers, body)
+    if wait is not None and wait > MAX_RETRY_AFTER and status != 429:
+        wait = None
+
+    def error(kind: type[errors.JudgeError], what: str) -> errors.JudgeError:
+        return kind(f"{who} {what} (HTTP {status}): {said}", body, wait)
+
+    if status < 300:
+        return error(errors.Unavailable, "sent something other than a model's reply")
+    if status < 400:
+        return error(
+            errors.Misconfigured, "redirects, which is not followed. Set base_url to its new address"
+        )
+    if status >= 500 or status in (408, 409):
+        return error(errors.Unavailable, "is failing")
+    if status == 402 or _NO_CREDIT.search(clues):
+        return error(errors.NoCredit, "has no credit left")
+    if status == 401 or (status == 400 and _BAD_KEY.search(clues)):
+        return error(errors.BadKey, "does not accept the key")
+    if status == 413 or _TOO_LONG.search(clues):
+        return error(errors.Rejected, "finds the text too long")
+    if status == 429:
+        if wait is not None and wait > MAX_RETRY_AFTER:
+            return error(errors.NoCredit, f"has no quota left for the next {wait:,.0f} s")
+        return error(errors.Throttled, "keeps refusing requests as too many")
+    if status == 404 or _NO_MODEL.search(clues):
+        return error(errors.UnknownModel, "was not found. Check the model's name and the base URL")
+    if _FILTERED.search(clues):
+        return error(errors.Refused, "refused to read the text")
+    if status == 403 and complaint:  # A bare page comes from a firewall, which may dislike only this text.
+        return error(errors.BadKey, "does not allow this key")
+    if _SCHEMA.search(clues):
+        return error(errors.SchemaRejected, "rejected the request")
+    if status in (405, 407) or any(name in clues for name in settings):
+        return error(errors.Misconfigured, "does not accept these settings")
+    return error(errors.Rejected, "rejected the request")
+
+
+def _complaint(body: str) -> dict[str, Any]:
+    try:
+        found = msgspec.json.decode(body)
+    except (ValueError, RecursionError):
+        return {}
+    if isinstance(found, list) and found:  # Gemini.
+        found = found[0]
+    if isinstance(found, dict):
+        found = found.get("error", found)
+    return found if isinstance(found, dict) else {"message": found}
+
+
+def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
+    in_body = _RETRY_DELAY.search(body)
+    header = headers.get("retry-after", "")
+    for text, unit in (
+        (headers.get("retry-after-ms", ""), 0.001),
+        (header, 1),
+        (in_body[1] if in_body else "", 1),
+    ):
+        try:
+            if 0 <= (seconds := float(text) * unit) < math.inf:
+                return seconds
+        except ValueError:
+            continue
+    try:
+        return max(email.utils.parsedate_to_datetime(header).timestamp() - time.time(), 0.0)
+    except (ValueError, OverflowError):
+        return None

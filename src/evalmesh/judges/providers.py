@@ -1,0 +1,85 @@
+"""Where each provider is, how it is spoken to, and which variables hold its address and key."""
+
+import re
+from urllib.parse import urlsplit
+
+import msgspec
+
+from evalmesh.judges.wire import AzureChatCompletions, ChatCompletions, Messages, Wire
+
+_SECRET_IN_QUERY = re.compile(r"(^|&)[^=&]*(key|token|secret|sig|code)[^=&]*=", re.IGNORECASE)
+
+
+class Provider(msgspec.Struct, frozen=True):
+    base_url: str | None = None
+    url_variable: str | None = None
+    key_variables: tuple[str, ...] = ()
+    needs_key: bool = True
+    wire: Wire = ChatCompletions()
+    bare_host_path: str = ""
+    """Where the API is, under an address that has no path."""
+    max_tokens_field: str = "max_tokens"
+    max_concurrency: int | None = None
+
+    def url(self, base_url: str) -> str:
+        """Return where requests go."""
+        try:
+            parts = urlsplit(base_url.strip())
+            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid:
+            raise ValueError("A judge's base URL must look like https://host/v1 or http://host:8000/v1.")
+        if "@" in parts.netloc or _SECRET_IN_QUERY.search(parts.query):
+            raise ValueError("A judge's base URL must not hold a secret. Use api_key= or credential=.")
+        path = parts.path.rstrip("/").removesuffix(self.wire.path) or self.bare_host_path
+        if self.wire.path.startswith("/v1/"):
+            path = path.removesuffix("/v1")
+        return parts._replace(path=path + self.wire.path, fragment="").geturl()
+
+
+PROVIDERS = {
+    "openai": Provider(
+        "https://api.openai.com/v1",
+        "OPENAI_BASE_URL",
+        ("OPENAI_API_KEY",),
+        max_tokens_field="max_completion_tokens",
+    ),
+    "anthropic": Provider(
+        "https://api.anthropic.com", "ANTHROPIC_BASE_URL", ("ANTHROPIC_API_KEY",), wire=Messages()
+    ),
+    "azure": Provider(
+        None,
+        "AZURE_OPENAI_ENDPOINT",
+        ("AZURE_OPENAI_API_KEY",),
+        wire=AzureChatCompletions(),
+        bare_host_path="/openai/v1",
+        max_tokens_field="max_completion_tokens",
+    ),
+    "gemini": Provider(
+        "https://generativelanguage.googleapis.com/v1beta/openai", None, ("GEMINI_API_KEY", "GOOGLE_API_KEY")
+    ),
+    "openrouter": Provider("https://openrouter.ai/api/v1", None, ("OPENROUTER_API_KEY",)),
+    # Ollama answers a few requests at a time, and the rest would time out in its queue.
+    "ollama": Provider(
+        "http://localhost:11434", None, ("OLLAMA_API_KEY",), False, bare_host_path="/v1", max_concurrency=4
+    ),
+    "vllm": Provider("http://localhost:8000", None, ("VLLM_API_KEY",), False, bare_host_path="/v1"),
+    "compatible": Provider(needs_key=False),
+}
+
+
+def find_provider(model: str, has_base_url: bool) -> tuple[Provider, str]:
+    """Split "provider/name" into the provider and the name that it knows the model by."""
+    prefix, slash, name = model.strip().partition("/")
+    if prefix and not slash:
+        guess = {"claude": "anthropic", "gemini": "gemini"}.get(prefix.partition("-")[0], "openai")
+        return PROVIDERS["openai" if has_base_url and guess == "gemini" else guess], prefix
+    if name and prefix.lower() in PROVIDERS:
+        return PROVIDERS[prefix.lower()], name
+    if name and has_base_url:
+        return PROVIDERS["compatible"], model
+    raise ValueError(
+        f"{model!r} is not a model. Write provider/name, as in 'openai/gpt-4o', where the provider is one "
+        f"of {', '.join(PROVIDERS)}; or pass Judge(name, base_url=...) for another server."
+    )

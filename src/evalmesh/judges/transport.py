@@ -1,0 +1,121 @@
+"""HTTP for judges: one session for each of our loops, and none on the host's."""
+
+import asyncio
+import atexit
+import concurrent.futures
+import threading
+import urllib.request
+from collections.abc import Mapping
+
+import aiohttp
+from yarl import URL
+
+from evalmesh.judges.errors import Misconfigured, Unavailable
+from evalmesh.runtime.forks import start_now_and_after_fork
+from evalmesh.runtime.loops import start_coroutine
+
+MAX_REPLY_BYTES = 4 * 2**20
+
+Response = tuple[int, Mapping[str, str], bytes]
+
+
+class _Sessions:
+    def __init__(self) -> None:
+        self._by_loop: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
+        start_now_and_after_fork(self)
+        atexit.register(self._close)
+
+    def start_afresh(self) -> None:
+        if self._by_loop:
+            import ctypes
+
+            # Collecting an inherited session, even at exit, would unregister the parent's sockets.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._by_loop))
+            self._by_loop = {}
+
+    def current(self) -> aiohttp.ClientSession | None:
+        """Return None on a loop of the host's, which may end while a session is still open."""
+        loop = asyncio.get_running_loop()
+        session = self._by_loop.get(loop)
+        if session is None and threading.current_thread().name == "evalmesh-loop":
+            session = self._by_loop[loop] = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+            )
+        return session
+
+    def _close(self) -> None:
+        closing = [
+            asyncio.run_coroutine_threadsafe(self._by_loop.pop(loop).close(), loop)
+            for loop in list(self._by_loop)
+        ]
+        concurrent.futures.wait(closing, timeout=1)
+
+
+_sessions = _Sessions()
+
+
+class Address:
+    """Where to post, and how. Proxies are looked up here, once: `trust_env` would halve the rate."""
+
+    def __init__(self, who: str, url: str, headers: dict[str, str], timeout: float) -> None:
+        self._who, self._url = who, URL(url)
+        self._headers = {**headers, "Content-Type": "application/json", "User-Agent": "evalmesh"}
+        self._timeout = aiohttp.ClientTimeout(total=timeout, ceil_threshold=timeout + 1)
+        self._proxy = _proxy_for(self._url)
+
+    async def post(self, body: bytes) -> Response:
+        if (session := _sessions.current()) is None:
+            return await asyncio.wrap_future(start_coroutine(self.post(body)))
+        try:
+            async with session.post(
+                self._url,
+                data=body,
+                headers=self._headers,
+                proxy=self._proxy,
+                timeout=self._timeout,
+                allow_redirects=False,  # A redirect would carry the key and the text elsewhere.
+            ) as response:
+                return response.status, response.headers, await self._read(response.content)
+        except (aiohttp.ClientError, OSError) as error:
+            failure = self._explain(error)
+        raise failure  # Outside the handler, since aiohttp's errors hold the request's headers.
+
+    async def _read(self, stream: aiohttp.StreamReader) -> bytes:
+        content = bytearray()
+        while not stream.at_eof():
+            content += await stream.readany()
+            if len(content) > MAX_REPLY_BYTES:
+                raise Unavailable(f"{self._who} sent a reply of more than {MAX_REPLY_BYTES // 2**20} MiB.")
+        return bytes(content)
+
+    def _explain(self, error: Exception) -> Exception:
+        who = self._who + (
+            f", through the proxy {self._proxy.host}:{self._proxy.port}," if self._proxy else ""
+        )
+        if isinstance(error, TimeoutError):
+            return Unavailable(f"{who} did not answer within {self._timeout.total:g} s.")
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            advice = "To trust a private authority, set SSL_CERT_FILE."
+            return Misconfigured(f"{who} is not trusted: {error.certificate_error}. {advice}")
+        if isinstance(error, aiohttp.ClientHttpProxyError):  # Its text would show the proxy's password.
+            kind = Misconfigured if error.status in (403, 407) else Unavailable
+            return kind(f"{who} cannot be reached: the proxy answered HTTP {error.status}.")
+        if isinstance(error, aiohttp.ClientResponseError):
+            return Unavailable(f"{who} did not answer in HTTP.")
+        return Unavailable(f"{who} cannot be reached: {error or type(error).__name__}")
+
+
+def _proxy_for(url: URL) -> URL | None:
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+        return None
+    try:
+        found = URL(proxy if "://" in proxy else f"http://{proxy}")
+    except ValueError:
+        found = URL()
+    if found.scheme not in ("http", "https") or not found.host:
+        raise Misconfigured(
+            f"The proxy for {url.host} must look like http://host:port. SOCKS is not supported."
+        )
+    return found

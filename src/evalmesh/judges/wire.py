@@ -1,0 +1,137 @@
+"""The requests and replies of OpenAI's chat completions and of Anthropic's Messages API."""
+
+from typing import Any, Literal, Protocol
+
+import msgspec
+
+from evalmesh.core.errors import Usage
+
+Schema = dict[str, Any]
+
+
+class Reply(msgspec.Struct, gc=False):
+    """What a model said, and how it came to stop."""
+
+    text: str
+    usage: Usage | None = None
+    ending: Literal["complete", "cut_off", "refused"] = "complete"
+
+
+class Wire(Protocol):
+    path: str
+
+    def headers(self, key: str) -> dict[str, str]: ...
+
+    def request(self, system: str, user: str, schema: Schema | None) -> dict[str, Any]: ...
+
+    def reply(self, body: bytes) -> Reply:
+        """Raise `ValueError` if the body is something else."""
+
+
+def chat(system: str, user: str) -> list[dict[str, str]]:
+    return [{"role": "system", "content": system}, {"role": "user", "content": user}]
+
+
+class _Block(msgspec.Struct, gc=False):
+    type: str = "text"
+    text: str = ""
+
+
+def _text_of(content: str | list[_Block] | None) -> str:
+    if isinstance(content, list):
+        return "".join(block.text for block in content if block.type == "text")
+    return content or ""
+
+
+class _ChatMessage(msgspec.Struct, gc=False):
+    content: str | list[_Block] | None = None
+    refusal: str | None = None
+
+
+class _Choice(msgspec.Struct, gc=False):
+    message: _ChatMessage = msgspec.field(default_factory=_ChatMessage)
+    finish_reason: str | None = None
+
+
+class _ChatUsage(msgspec.Struct, gc=False):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+class _Completion(msgspec.Struct, gc=False):
+    choices: list[_Choice]
+    usage: _ChatUsage | None = None
+
+
+class ChatCompletions:
+    path = "/chat/completions"
+    _decode = msgspec.json.Decoder(_Completion).decode
+
+    def headers(self, key: str) -> dict[str, str]:
+        return {"Authorization": f"Bearer {key}"} if key else {}
+
+    def request(self, system: str, user: str, schema: Schema | None) -> dict[str, Any]:
+        body: dict[str, Any] = {"messages": chat(system, user)}
+        if schema is not None:
+            named = {"name": "verdict", "strict": True, "schema": schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": named}
+        return body
+
+    def reply(self, body: bytes) -> Reply:
+        completion = self._decode(body)
+        if not completion.choices or completion.choices[0].finish_reason == "error":
+            raise ValueError("no completion")
+        choice, used = completion.choices[0], completion.usage
+        usage = Usage(used.prompt_tokens or 0, used.completion_tokens or 0) if used else None
+        reply = Reply(choice.message.refusal or _text_of(choice.message.content), usage)
+        if choice.message.refusal or choice.finish_reason == "content_filter":
+            reply.ending = "refused"
+        elif choice.finish_reason == "length":
+            reply.ending = "cut_off"
+        return reply
+
+
+class AzureChatCompletions(ChatCompletions):
+    def headers(self, key: str) -> dict[str, str]:
+        return {"api-key": key}
+
+
+class _MessageUsage(msgspec.Struct, gc=False):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_creation_input_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+
+    def total(self) -> Usage:
+        cached = (self.cache_creation_input_tokens or 0) + (self.cache_read_input_tokens or 0)
+        return Usage(self.input_tokens + cached, self.output_tokens)
+
+
+class _Message(msgspec.Struct, gc=False):
+    content: list[_Block]
+    stop_reason: str | None = None
+    usage: _MessageUsage | None = None
+
+
+class Messages:
+    path = "/v1/messages"
+    _decode = msgspec.json.Decoder(_Message).decode
+
+    def headers(self, key: str) -> dict[str, str]:
+        return {"x-api-key": key, "anthropic-version": "2023-06-01"}
+
+    def request(self, system: str, user: str, schema: Schema | None) -> dict[str, Any]:
+        # This API requires max_tokens, and every model allows this many.
+        body = {"system": system, "messages": [{"role": "user", "content": user}], "max_tokens": 4096}
+        if schema is not None:
+            body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+        return body
+
+    def reply(self, body: bytes) -> Reply:
+        message = self._decode(body)
+        reply = Reply(_text_of(message.content), message.usage.total() if message.usage else None)
+        if message.stop_reason == "refusal":
+            reply.ending = "refused"
+        elif message.stop_reason in ("max_tokens", "model_context_window_exceeded"):
+            reply.ending = "cut_off"
+        return reply
