@@ -32,6 +32,10 @@ class Bulk(msgspec.Struct, eq=False):
     """Given a record's position, a context to be in while it is scored or reported: its own trace."""
     on_job: Callable[["Job", Columns], None] | None = None
     """Told of each job's last word as soon as it arrives, in any order and on any thread."""
+    position_of: Callable[[int], int] | None = None
+    """Given how many records were read before one, its position, for a caller that reads out of order."""
+    exported: bool = True
+    """The outcomes are scores, which telemetry should hear of."""
     abandoned: bool = False
 
 

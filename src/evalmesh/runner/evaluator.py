@@ -122,9 +122,12 @@ class FrameworkEvaluator:
             raise self._cannot_run()
         if isinstance(records, Mapping | str):
             raise TypeError("run_many takes an iterable of records. For one record, use run.")
+        return BatchStream(self.window(bulk or Bulk()), records)
+
+    def window(self, bulk: Bulk) -> Window:
+        """Return what `run_many` drives, for a caller that has a loop of its own."""
         limits = self._backlog.max_pending, self.backend.profile.max_bytes
-        window = Window(self._send, self._deliver, self._dispatcher.planner, bulk or Bulk(), *limits)
-        return BatchStream(window, records)
+        return Window(self._send, self._deliver, self._dispatcher.planner, bulk, *limits)
 
     @property
     def stats(self) -> Stats:
@@ -203,7 +206,9 @@ class FrameworkEvaluator:
     def _send(self, records: list[Record], first: int, bulk: Bulk, report: Report) -> Job:
         if self._closed:
             raise self._cannot_run()
-        positions = range(first, first + len(records))
+        positions: Sequence[int] = range(first, first + len(records))
+        if bulk.position_of is not None:
+            positions = list(map(bulk.position_of, positions))
         job = part = Job(self.evaluations, records, copy_context(), monotonic(), False, positions, bulk)
         if self.sample_rate < 1:
             part, report = self._sample(job, report)
@@ -228,7 +233,7 @@ class FrameworkEvaluator:
     def _deliver(self, job: Job, columns: Columns) -> list[BatchEvalResult]:
         rows = zip(job.records, zip(*columns, strict=True), strict=True)
         batches = [BatchEvalResult(record, list(sum(cells, ()))) for record, cells in rows]
-        if telemetry.is_imported():
+        if telemetry.is_imported() and (job.bulk is None or job.bulk.exported):
             telemetry.report_many(job, batches, self._capture)
         if self.on_result is not None:
             for batch in batches:
