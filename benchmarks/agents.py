@@ -31,7 +31,10 @@ def record(turns):
 
 def by_hand(command, fields, env):
     stdin = json.dumps({"metric_name": "check", **fields}).encode()
-    done = subprocess.run(command, input=stdin, capture_output=True, check=True, env=env)
+    # Linux shares the processor by session, so on a busy machine both sides need sessions of their own.
+    done = subprocess.run(
+        command, input=stdin, capture_output=True, check=True, env=env, start_new_session=True
+    )
     assert json.loads(done.stdout)["score"] == 1
 
 

@@ -107,6 +107,7 @@ def event(name, body):
 SHAPES = {
     "an agent": AGENT,
     "no agent span": AGENT[1:],
+    "a custom operation": [span(1, 0, "respond", talk([ASKS, CALLS, FOUND], ANSWERS))],
     "a judge beside the agent": [*AGENT, span(7, 0, "chat", talk([says("user", "Grade it")], ANSWERS))],
     "only the agent and its tools": [
         span(1, 0, "invoke_agent", talk([ASKS], ANSWERS)),
@@ -171,6 +172,17 @@ def test_a_failed_tool_and_a_loop_of_parents(read):
     ("spans", "message"),
     [
         ([span(1, 0, "other")], "no span follows the GenAI semantic conventions"),
+        (
+            [
+                span(
+                    1,
+                    0,
+                    "chat",
+                    events=[event("gen_ai.choice", {"message": {"tool_calls": [{"name": "a"}]}})],
+                )
+            ],
+            "the spans hold no messages",
+        ),
         ([{"name": "chat"}], "not valid OTLP JSON.*traceId"),
         ([span(1, 0, "chat", {"input.messages": '[{"role": "us'})], "span 0+1.*LENGTH_LIMIT"),
     ],

@@ -74,6 +74,10 @@ def test_an_exact_name_beats_a_loose_one():
         ("id,kind\n1,response\n", [{"id": "1", "kind": "response"}]),
         ("response\nHello, you\nBye, now\n", [{"response": "Hello, you"}, {"response": "Bye, now"}]),
         ('response\n"a, b"\nc; d\n', [{"response": "a, b"}, {"response": "c; d"}]),
+        (
+            "Reply\nHi, you\nBye, now\nYes, do\n",
+            [{"Reply": text} for text in ("Hi, you", "Bye, now", "Yes, do")],
+        ),
         (",response\n0,Hi\n", [{"column_1": "0", "response": "Hi"}]),
         (",Response\n0,Hi\n", [{"column_1": "0", "Response": "Hi"}]),
         ("# of turns,response\n1,Hi\n", [{"# of turns": "1", "response": "Hi"}]),
@@ -138,7 +142,18 @@ def test_a_long_file_has_an_estimate(read):
     assert read("id,response\n" + "1,some text\n" * 20_000).estimated_rows == pytest.approx(20_000, rel=0.02)
 
 
-WESTERN = ["café", "£5", "5 €", "It\u2019s fine", "è", "déjà vu à Noël", "São Paulo", "É verdade", "25°C"]
+WESTERN = [
+    "café",
+    "£5",
+    "5 €",
+    "It\u2019s fine",
+    "è",
+    "déjà vu à Noël",
+    "São Paulo",
+    "É verdade",
+    "25°C",
+    "“”",
+]
 
 
 @pytest.mark.parametrize(

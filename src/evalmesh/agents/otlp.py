@@ -106,8 +106,16 @@ def decode_traces(exports: Iterable[dict[str, Any]]) -> dict[str, dict[str, Span
         if owner := traces.get(trace_id, {}).get(span_id):
             _add_messages(logged.setdefault(owner, {}), event)
     for span, messages in logged.items():
-        span.attributes = messages | span.attributes
+        if _has_content(messages.get(INPUT)):
+            span.attributes = messages | span.attributes
     return traces
+
+
+def _has_content(messages: object) -> bool:
+    """With capture off, the old events are still sent, but say nothing."""
+    if not isinstance(messages, list):
+        return bool(messages)
+    return any(not isinstance(each, dict) or "parts" in each or "content" in each for each in messages)
 
 
 def _decode_span(wire: _Span) -> Span:
@@ -130,9 +138,8 @@ def _add_messages(messages: dict[str, Any], event: _Event) -> None:
         key, message = OUTPUT, {"role": "assistant", **body["message"]}
     else:
         return
-    # With capture off, the events are still sent, but empty.
-    if (message.get("content") or message.get("tool_calls")) and isinstance(messages.get(key, []), list):
-        messages.setdefault(key, []).append(message)
+    if isinstance(messages.setdefault(key, []), list):
+        messages[key].append(message)
 
 
 def _plain(value: _Value | None) -> Any:

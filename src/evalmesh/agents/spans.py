@@ -52,7 +52,9 @@ def find_invocations(trace_id: str, spans: dict[str, Span]) -> list[InvocationDa
 
 
 def _kind(span: Span) -> str | None:
-    return _KINDS.get(str(span.attributes.get("gen_ai.operation.name")))
+    # The conventions let a provider use a name of its own for a model call.
+    operation = str(span.attributes.get("gen_ai.operation.name")).lower()
+    return _KINDS.get(operation, _MODEL if OUTPUT in span.attributes else None)
 
 
 def _tool_name(span: Span) -> object:

@@ -66,6 +66,8 @@ def _is_title(grid: Sequence[Cells], index: int, below: int) -> bool:
         return False  # Nobody writes a title that way.
     if _is_note(cells) or is_blank(grid[below - 1]):
         return True
+    if grid[below][-1].startswith(" "):
+        return False  # The wider row is a sentence with a comma in it.
     if len(names) > 1 or cells == ["", *names]:  # One name may follow the index of a DataFrame.
         return False
     return 2 * sum(_count_filled(row) > 1 for row in rest[1:]) >= len(rest)  # Else it names the only column.

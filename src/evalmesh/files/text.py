@@ -77,14 +77,15 @@ def _detect_encoding(path: Path) -> str:
         compat_names=False,
         no_match_encoding=None,
     )
+    fit = {guess["encoding"]: guess["confidence"] for guess in guesses}
     # A few accented letters fit many code pages, so the commonest starts ahead: the fewer, the further.
-    lead = 0.03 + 0.1 / max(1, sum(byte > 127 for byte in sample))
-    best = max(guesses, key=lambda guess: guess["confidence"] + lead * (guess["encoding"] == "cp1252"))
-    if best["encoding"] is None:
+    fit["cp1252"] = fit.get("cp1252", 0) + 0.03 + 0.1 / max(1, sum(byte > 127 for byte in sample))
+    best = max(fit, key=fit.__getitem__)
+    if best is None:
         raise InputError(f"this does not look like text. Check the file's suffix, or {_NAME_IT}.", path)
-    if not best["encoding"].startswith("utf") and _is_mostly_utf8(sample):
+    if not best.startswith("utf") and _is_mostly_utf8(sample):
         return "utf-8"  # Report the damaged line, rather than garble all the others.
-    return best["encoding"]
+    return best
 
 
 def _telling_lines(path: Path) -> bytes:
@@ -92,13 +93,11 @@ def _telling_lines(path: Path) -> bytes:
     sample = bytearray()
     with path.open("rb") as file:
         while len(sample) < _BLOCK_BYTES and (block := file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES)):
-            if _is_telling(block):
-                sample += b"".join(line for line in block.splitlines(keepends=True) if _is_telling(line))
+            if b"\0" in block:  # UTF-16 or UTF-32, where one byte does not end a line.
+                sample += block
+            elif not block.isascii():
+                sample += b"".join(line for line in block.splitlines(keepends=True) if not line.isascii())
     return bytes(sample)
-
-
-def _is_telling(data: bytes) -> bool:
-    return not data.isascii() or b"\0" in data
 
 
 def _is_mostly_utf8(sample: bytes) -> bool:
