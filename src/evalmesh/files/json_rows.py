@@ -130,7 +130,8 @@ def _parse(text: str, file: TextFile, line: int) -> Any:
             value = _parse_slowly(text, file, line)
     except RecursionError:
         raise InputError(_TOO_DEEP, file.path, line) from None
-    if len(text) > 2 * MAX_NESTING and _is_too_deep(value):
+    may_be_deep = len(text) > 2 * MAX_NESTING and ("[" in text or text.find("{", 1) > 0)
+    if may_be_deep and _is_too_deep(value):
         raise InputError(_TOO_DEEP, file.path, line)
     return value
 
