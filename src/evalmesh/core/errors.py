@@ -8,6 +8,7 @@ import msgspec
 from evalmesh.core.plain import clean_text, to_plain
 
 MAX_TEXT = 20_000
+MAX_FRAMES = 30
 
 # The code or the record is at fault, so another attempt would end the same way.
 _PERMANENT = (
@@ -130,7 +131,7 @@ def describe(error: BaseException) -> ErrorInfo:
     headers = getattr(getattr(error, "response", error), "headers", None)
     header = headers.get("retry-after") if headers is not None and hasattr(headers, "get") else None
     wait = _seconds(getattr(error, "retry_after", header))
-    summary = traceback.TracebackException.from_exception(error)
+    summary = traceback.TracebackException.from_exception(error, limit=-MAX_FRAMES)
     return ErrorInfo(
         "exception",
         _bounded(f"{kind.__name__}: {summary}".removesuffix(": ")),

@@ -1,0 +1,48 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+EXTRAS := celery,parquet,postgres,ray,redis,server,temporal
+
+.PHONY: demo test quick lint format bench
+
+demo: $(VENV)/base.installed ## Score some sample replies. Needs no key and no server.
+	$(BIN)/python examples/demo.py
+
+test: lint $(VENV)/models.installed ## Everything, against real servers, which it fetches and starts.
+	$(BIN)/python -m tests.services
+	$(BIN)/pytest -q -n 3 --dist loadgroup
+
+quick: $(VENV)/dev.installed ## The tests that need no server, browser or model.
+	$(BIN)/pytest -q -n 2 --dist loadgroup -m "not services and not models"
+
+lint: $(VENV)/models.installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/dev.installed
+	$(BIN)/ruff format
+	$(BIN)/ruff check --fix
+
+bench: $(VENV)/models.installed ## Time evalmesh beside its peers, and rewrite docs/performance.md.
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet uv
+
+$(VENV)/base.installed: pyproject.toml | $(BIN)/uv
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/dev.installed: pyproject.toml | $(BIN)/uv
+	$(INSTALL) --editable ".[$(EXTRAS)]" --group dev
+	touch $@
+
+# torch comes through pip, which honours an index or a folder of CPU builds in the user's pip settings.
+$(VENV)/models.installed: $(VENV)/dev.installed
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(INSTALL) --editable ".[models]"
+	touch $@
