@@ -165,6 +165,8 @@ class Step(msgspec.Struct):
     version: str = ""
     threshold: float | None = None
     higher_is_better: bool = True
+    ranked: bool = True
+    """False for a classifier, whose value is only its confidence: no change in it is a regression."""
     bindings: dict[str, str] = {}
     """Where each parameter came from, such as `outputs.reply`."""
 
@@ -211,9 +213,11 @@ class Run(msgspec.Struct, kw_only=True):
     """A stored dataset's id, or else `content_digest`."""
     dataset_name: str = ""
     content_digest: str = ""
+    flat: bool = False
+    """The items were the rows of a plain table."""
     key: str = "id"
     answer_fields: list[str] = []
-    """The inputs that hold the answer under test, when there is no task."""
+    """The inputs or columns that hold an answer, under test or expected. Pairing ignores them."""
     command: dict[str, Any] | None = None
     """The options of `evalmesh run`, without secrets."""
     reused: Reuse | None = None

@@ -1,0 +1,21 @@
+"""The `evalmesh` command. Each module here holds the command that it is named for, or what they share."""
+
+import importlib
+import sys
+
+COMMANDS = ("run", "resume", "runs", "show", "compare", "export", "worker", "serve")
+
+
+def main() -> None:
+    import typer
+
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+    @app.callback()
+    def evalmesh() -> None:
+        """Score the output of LLM applications, keep the results, and compare them."""
+
+    # A command starts sooner without the imports of the others.
+    for name in [name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS:
+        app.command(name)(getattr(importlib.import_module(f"evalmesh.cli.{name}"), name))
+    app(prog_name="evalmesh")
