@@ -1,5 +1,6 @@
 """What the benchmark scripts share: peers' environments, running a driver, and printing figures."""
 
+import compileall
 import json
 import os
 import subprocess
@@ -81,8 +82,14 @@ def seconds(*command: object, env: dict[str, str] | None = None, cwd: Path | Non
     return time.perf_counter() - start
 
 
+def compile_source() -> None:
+    """An installed package has its bytecode, as the peers do; an editable one may not."""
+    compileall.compile_dir(ROOT / "src", quiet=1)
+
+
 def show(measure: Callable[[], Iterable[Figure]]) -> None:
     """A script's main: `python -m benchmarks.NAME` prints its figures as they come."""
+    compile_source()
     print(HEADER)
     for figure in measure():
         print(figure.row(), flush=True)

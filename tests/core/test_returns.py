@@ -141,3 +141,15 @@ def test_any_return_ends_in_outcomes_that_json_can_hold(returned):
     assert batch.results
     assert all((each.status == "error") == (each.error is not None) for each in batch.results)
     assert json.loads(json.dumps(batch.to_dict(), allow_nan=False))["total_count"] == len(batch.results)
+
+
+def test_an_exception_that_cannot_be_read_is_still_an_error(make_evaluator):
+    class Unreadable(Exception):
+        @property
+        def response(self):
+            raise RuntimeError
+
+    def check(x):
+        raise Unreadable
+
+    assert make_evaluator(check).run({"x": 1}).wait(20).results[0].error.exception_type == "Unreadable"

@@ -17,7 +17,7 @@ from evalmesh.core.records import Record
 DEFAULT_TIMEOUT = 300.0
 
 
-def execute(evaluation: Evaluation, record: Record, timeout: float | None = DEFAULT_TIMEOUT) -> Cell:
+def execute(evaluation: Evaluation, record: Record, timeout: float = DEFAULT_TIMEOUT) -> Cell:
     """Run on this thread. Only a coroutine, which runs on the loop thread meanwhile, can time out here."""
     start = perf_counter()
     try:
@@ -62,24 +62,28 @@ async def _settle(evaluation: Evaluation, pending: Awaitable[Any], record: Recor
 
 
 def _wait(
-    evaluation: Evaluation, pending: Awaitable[Any], record: Record, start: float, timeout: float | None
+    evaluation: Evaluation, pending: Awaitable[Any], record: Record, start: float, timeout: float
 ) -> Cell:
     from evalmesh.runtime.loops import wait_for
 
     try:
         return wait_for(_settle(evaluation, pending, record, start), timeout)
     except TimeoutError:
-        return timed_out(evaluation, timeout or 0.0)
+        return timed_out(evaluation, timeout)
 
 
 def _caught(evaluation: Evaluation, error: BaseException, record: Record, start: float) -> Cell:
     latency_ms = (perf_counter() - start) * 1000
-    if isinstance(error, Skip):
-        return skipped(evaluation.name, clean_text(str(error)), latency_ms)
     if type(error) is KeyError and evaluation.binding.whole_record and _is_absent(error.args, record):
         error = _missing(evaluation, error.args, record)
-    usage = error.usage if isinstance(error, EvalError) else None
-    return erred(evaluation.name, describe(error), latency_ms, usage)
+    try:
+        if isinstance(error, Skip):
+            return skipped(evaluation.name, clean_text(str(error)), latency_ms)
+        usage = error.usage if isinstance(error, EvalError) else None
+        return erred(evaluation.name, describe(error), latency_ms, usage)
+    except Exception:  # Reading the exception runs its own code, which may be broken too.
+        name = type(error).__name__
+        return erred(evaluation.name, ErrorInfo("exception", name, name), latency_ms)
 
 
 def _is_absent(keys: tuple[Any, ...], record: Record) -> bool:

@@ -3,6 +3,7 @@
 Dicts, lists, tuples and sets are copied at any depth. Other objects are passed as they are.
 """
 
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from itertools import chain
 from operator import length_hint
@@ -69,6 +70,10 @@ class _View(Record):
         return dict(self).values()
 
 
+# Another subclass may carry state or behaviour that a copy would lose.
+_CONTAINERS = frozenset({dict, list, tuple, set, OrderedDict, defaultdict, _Nested, _View})
+
+
 def as_record(given: object) -> Record:
     """Return a shallow copy whose own `copy()` is safe to hand to an evaluation."""
     record = given.copy() if type(given) is dict else _fields(given)
@@ -105,14 +110,16 @@ def _copy(value: Any, levels: int) -> tuple[Any, int]:
     kind = type(value)
     if kind is str or kind is bytes:
         return value, _OVERHEAD + len(value)
-    if not isinstance(value, dict | list | set) and kind is not tuple:
+    if kind not in _CONTAINERS:
         return value, _OVERHEAD + (0 if kind in _ATOMS else _size_of_array(value))
+    if kind is _Nested or kind is _View:
+        value = dict(value)
     if not levels:
         raise ValueError(f"The record is nested more than {MAX_DEPTH} deep, or contains itself.")
     is_dict = isinstance(value, dict)
     items = value.values() if is_dict else value
     kinds = set(map(type, items))
-    if kinds <= _ATOMS or isinstance(value, set):
+    if kinds <= _ATOMS or kind is set:
         return (value if kind is tuple else value.copy()), _size_of_atoms(items)
     if kind is list and kinds == _DICTS:  # Chat messages.
         leaves = list(chain.from_iterable(map(dict.values, value)))

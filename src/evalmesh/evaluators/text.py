@@ -127,6 +127,8 @@ class ValidJson(BuiltIn):
 class EvalFn(BuiltIn):
     """A plain function as an evaluator. Its parameters bind by name."""
 
+    threshold = None  # Its numbers may be on any scale.
+
     def __init__(self, fn: Function, score_name: str | None = None, **options: Any) -> None:
         self.name = score_name or to_evaluation(fn).name
         super().__init__(**options)

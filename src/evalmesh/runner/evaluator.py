@@ -172,13 +172,13 @@ class FrameworkEvaluator:
         batch = BatchEvalResult(record, [cell_for(evaluation.name)[0] for evaluation in self.evaluations])
         if telemetry.is_imported():
             telemetry.report(batch, self._capture, in_place=True)
-        return EvaluatorResult(batch, None if self._blocking else [])
+        return EvaluatorResult(batch, not self._blocking)
 
     def _start(self, record: Record, size: int) -> EvaluatorResult:
         if not self._backlog.admit(size, self._wait_for_room):
             telemetry.count("rejected", 1, {})
             return self._unscored(record, partial(erred, error=_OVERLOADED))
-        result = EvaluatorResult(None, [])
+        result = EvaluatorResult(None, True)
         job = Job(self.evaluations, (record,), copy_context(), monotonic())
         report = partial(self._finish, job, size, result)
         self._dispatcher.submit(job, partial(self._callbacks.start, report) if self.on_result else report)

@@ -1,7 +1,9 @@
 """What `run` returns."""
 
-from collections.abc import Generator
-from concurrent.futures import Future, InvalidStateError
+from collections.abc import Callable, Generator
+from concurrent.futures import Future
+from contextlib import suppress
+from threading import TIMEOUT_MAX, Lock
 from typing import Any
 
 import msgspec
@@ -14,15 +16,12 @@ class BatchEvalFuture(Future[BatchEvalResult]):
 
 
 class EvaluatorResult(msgspec.Struct, eq=False, weakref=True):
-    """Most callers never wait, and a future costs more than a cheap check, so it is made on demand."""
+    """A future costs more than a cheap check and most callers need none, so it is made on demand."""
 
     _batch: BatchEvalResult | None = None
-    _futures: list[BatchEvalFuture] | None = None
-    """None in blocking mode. If threads race to add one, the first counts."""
-
-    @property
-    def is_future(self) -> bool:
-        return self._futures is not None
+    is_future: bool = False
+    _waiters: list[Callable[[], None]] = []
+    _future: BatchEvalFuture | None = None
 
     @property
     def batch(self) -> BatchEvalResult:
@@ -30,7 +29,17 @@ class EvaluatorResult(msgspec.Struct, eq=False, weakref=True):
 
     def wait(self, timeout: float | None = None) -> BatchEvalResult:
         """Return the batch, or raise `TimeoutError` and leave the work running."""
-        return self._batch or self.future.result(timeout)
+        if self._batch is None:
+            done = Lock()
+            done.acquire()
+            self._when_done(done.release)
+            done.acquire(timeout=-1 if timeout is None else min(max(timeout, 0), TIMEOUT_MAX))
+            if self._batch is None:
+                with suppress(ValueError):
+                    self._waiters.remove(done.release)
+        if self._batch is None:
+            raise TimeoutError(f"The record was not scored within {timeout} s. It is still being worked on.")
+        return self._batch
 
     def __await__(self) -> Generator[Any, None, BatchEvalResult]:
         import asyncio
@@ -39,29 +48,29 @@ class EvaluatorResult(msgspec.Struct, eq=False, weakref=True):
 
     @property
     def future(self) -> BatchEvalFuture:
-        futures = [] if self._futures is None else self._futures
-        if not futures:
+        if self._future is None:
             future = BatchEvalFuture()
             future.set_running_or_notify_cancel()
-            futures.append(future)
-            if self._batch is not None:
-                _settle(futures[0], self._batch)
-        return futures[0]
+            self._future = future
+            self._when_done(lambda: future.set_result(self.batch))
+        return self._future
 
     def store(self, batch: BatchEvalResult) -> None:
         self._batch = batch
 
     def announce(self) -> None:
         """Wake the waiters. Apart from `store`, so that they find the counts already up to date."""
-        if self._futures and self._batch is not None:
-            _settle(self._futures[0], self._batch)
+        while self._waiters:
+            try:
+                wake = self._waiters.pop()
+            except IndexError:  # A waiter that came late is announcing too.
+                return
+            wake()
+
+    def _when_done(self, wake: Callable[[], None]) -> None:
+        self._waiters.append(wake)
+        if self._batch is not None:
+            self.announce()
 
     def __repr__(self) -> str:
         return f"EvaluatorResult({self._batch or 'pending'})"
-
-
-def _settle(future: BatchEvalFuture, batch: BatchEvalResult) -> None:
-    try:  # noqa: SIM105 (suppress is slow)
-        future.set_result(batch)
-    except InvalidStateError:  # The waiter and the worker both saw the other's write.
-        pass

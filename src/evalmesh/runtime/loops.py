@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import threading
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
@@ -38,7 +39,7 @@ class LoopThread:
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
         self.loop.set_default_executor(_DaemonExecutor())
-        self.retired = False
+        self.is_aside = False
         self._unanswered: tuple[object, float] | None = None
         self.thread = threading.Thread(target=self._serve, name="evalmesh-loop", daemon=True)
         self.thread.start()
@@ -53,6 +54,11 @@ class LoopThread:
             self.loop.call_soon(function, *args)
         else:
             self.loop.call_soon_threadsafe(function, *args)
+
+    def set_aside(self) -> None:
+        """A coroutine is blocking the loop, so send new work to another until it answers again."""
+        self.is_aside = True
+        self.loop.call_soon_threadsafe(setattr, self, "is_aside", False)
 
     def current_task(self) -> object:
         return asyncio.current_task(self.loop)
@@ -75,15 +81,16 @@ class _Loops:
 
     def start_afresh(self) -> None:
         self._lock = threading.Lock()
-        self._by_level: dict[int, LoopThread] = {}
+        self._by_level: defaultdict[int, list[LoopThread]] = defaultdict(list)
 
     def at(self, level: int) -> LoopThread:
         with self._lock:
-            found = self._by_level.get(level)
-            if found is None or found.retired:
-                found = self._by_level[level] = LoopThread()
-                self._all.append(found)
-            return found
+            for found in self._by_level[level]:
+                if not found.is_aside:
+                    return found
+            self._all.append(LoopThread())
+            self._by_level[level].append(self._all[-1])
+            return self._all[-1]
 
 
 loop_at = _Loops().at

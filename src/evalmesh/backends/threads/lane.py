@@ -72,16 +72,16 @@ class Lane:
         self.loop: LoopThread | None = None
         self.task: Task[None] | None = None
 
-    def run(self) -> None:
+    def run(self, timeout: float) -> None:
         job, index = self.progress.job, self.first
         evaluations, records, width = job.evaluations, job.records, len(job.evaluations)
         bare = job.bulk is None or job.bulk.around is None
         while index >= 0:
             if bare:
-                cell = execute(evaluations[index % width], records[index // width], None)
+                cell = execute(evaluations[index % width], records[index // width], timeout)
             else:
                 with self._around(index // width):
-                    cell = execute(evaluations[index % width], records[index // width], None)
+                    cell = execute(evaluations[index % width], records[index // width], timeout)
             index = self._advance(cell)
 
     async def run_async(self) -> None:

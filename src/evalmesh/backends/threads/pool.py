@@ -44,19 +44,28 @@ class Pool:
         self._hung: Counter[str] = Counter()
         self._refused: set[str] = set()
         self._left_behind: dict[Lane, str] = {}
-        self._watching = False
+        self._watching = self._summoned = False
         self._head_at_last_look: Progress | None = None
 
     def submit(self, job: Job, report: Report) -> None:
         progress = Progress(job, report)
         with self._lock:
             self._queue.append(progress)
-            if job.cheap and self._cheap_lanes:
+            if job.cheap and (self._cheap_lanes or self._summoned):
                 return
             watching, self._watching = self._watching, True
-        self._open(1 if job.cheap else len(progress.cells))
+            if summon := job.cheap and not progress.is_async:
+                self._summoned = True
+        if summon:  # The thread claims its own lane, which takes a third off what the caller pays.
+            shared_threads.start(self._answer_summons)
+        else:
+            self._open(1 if job.cheap else len(progress.cells))
         if not watching:
             clock.call_later(WATCH_SECONDS, self._watch)
+
+    def _answer_summons(self) -> None:
+        self._summoned = False
+        self._work(self._next_lane())
 
     def _open(self, count: int) -> None:
         while count and (lane := self._next_lane()):
@@ -111,7 +120,7 @@ class Pool:
 
     def _work(self, lane: Lane | None) -> None:
         while lane is not None and not lane.progress.is_async:
-            one_deeper(lane.progress.job.context, self._level).run(lane.run)
+            one_deeper(lane.progress.job.context, self._level).run(lane.run, self._timeout)
             lane = self._leave(lane)
         if lane is not None:
             self._launch(lane)
@@ -173,10 +182,10 @@ class Pool:
         stop = lane.progress.job.reason_to_stop(now)
         overdue = now - lane.since >= self._timeout
         if loop and (stop or overdue) and blocked_for >= min(self._timeout / 2, 1.0):
-            loop.retired = True  # A coroutine is blocking it. New work gets a new loop.
+            loop.set_aside()
         if stop:
             self._give_up(lane, index, erred(evaluation.name, stop, (now - lane.since) * 1000))
-        elif loop and loop.retired and (lane.task is None or lane.task is not loop.current_task()):
+        elif loop and loop.is_aside and (lane.task is None or lane.task is not loop.current_task()):
             self._give_up(lane, index, None)
         elif overdue:
             self._give_up(lane, index, timed_out(evaluation, self._timeout))
