@@ -40,7 +40,8 @@ def task_evaluation(function: Callable[..., Any]) -> Evaluation:
 
     def call(arguments: str) -> Any:
         positional, named = _decode(arguments)
-        current_item.set(enrichment := {})
+        enrichment: dict[str, Any] = {}
+        current_item.set(enrichment)
         value = function(*positional, **named)
         return _awaited(value, enrichment) if type(value) is CoroutineType else _packed(value, enrichment)
 
@@ -59,6 +60,7 @@ class Task:
         if not callable(function):
             raise TypeError(f"The task must be a function, not {type(function).__name__}.")
         self.evaluation = task_evaluation(function)
+        self.name = self.evaluation.name.removeprefix("task:")
         order = ["inputs", "ground_truths"] if takes_truths else ["inputs", "extras", "metadata"]
         self._positional: list[Callable[[DatasetItem], Any]] = []
         self._named: dict[str, Callable[[DatasetItem], Any]] = {}

@@ -1,0 +1,29 @@
+from typing import Annotated
+
+from typer import Option
+
+from evalmesh.cli import options
+from evalmesh.cli.exits import explained
+from evalmesh.cli.printing import print_json
+
+
+def show(
+    run: options.RunArgument,
+    by: Annotated[
+        str | None, Option(metavar="KEY", help="Break it down by a metadata key or a column.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Print a run's summary."""
+    from evalmesh.experiments.display import describe_breakdown
+    from evalmesh.experiments.export import summary_fields
+    from evalmesh.experiments.results import Experiment
+
+    with explained():
+        experiment = Experiment.get(run)
+        groups = {} if by is None else experiment.breakdown(by)
+        if as_json:
+            breakdown = [{"value": value, **summary_fields(summary)} for value, summary in groups.items()]
+            print_json(experiment.stats | ({"breakdown": breakdown} if groups else {}))
+        else:
+            print(experiment if by is None else f"{experiment}\n\n{describe_breakdown(by, groups)}")

@@ -1,0 +1,143 @@
+"""`evaluate`, which only translates its two calling styles into a `Trial`."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+from evalmesh.core import loading
+from evalmesh.core.backend import Backend
+from evalmesh.core.evaluation import to_evaluations
+from evalmesh.core.plain import to_plain
+from evalmesh.experiments.backends import Placement
+from evalmesh.experiments.binding import KwargsMapping
+from evalmesh.experiments.connection import current_store
+from evalmesh.experiments.datasets import Application, Dataset
+from evalmesh.experiments.results import Experiment
+from evalmesh.experiments.runner import Trial, run_trial
+from evalmesh.experiments.tables import names_wanted, open_file
+from evalmesh.experiments.tasks import Task
+from evalmesh.files import Table, read_dataframe
+from evalmesh.store.base import Store
+from evalmesh.store.types import Entry
+
+if TYPE_CHECKING:
+    from evalmesh.resilience import ResilienceConfig
+
+Function = Callable[..., Any]
+
+
+def evaluate(
+    first: Any = None,
+    second: Any = None,
+    third: Any = None,
+    /,
+    *,
+    dataset: Any = None,
+    dataset_id: object = None,
+    task: Function | None = None,
+    function: Function | None = None,
+    evaluators: Iterable[object] | None = None,
+    score_fn_kwargs_mapping: KwargsMapping | None = None,
+    name: str | None = None,
+    name_prefix: str | None = None,
+    description: str | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    suite: str | None = None,
+    project: str | None = None,
+    key: str | None = None,
+    resume: "str | Experiment | None" = None,
+    max_workers: int | None = None,
+    timeout_seconds: float | None = None,
+    backend: Backend | str | None = None,
+    resilience: "ResilienceConfig | None" = None,
+    verbose: bool = False,
+    server_url: str | None = None,
+    api_key: str | None = None,
+) -> Experiment:
+    """Run a task over a dataset, score its outputs, and save it all. docs/experiments.md has the details.
+
+    By position it takes `dataset, task, evaluators` or, if the first is callable, `function, dataset,
+    evaluators`. `task` gets `inputs, extras, metadata`, and `function` gets `inputs, ground_truths`.
+    With neither, the items are scored as they are.
+    """
+    if loading.in_progress:
+        raise loading.running_during_load()
+    if callable(first):
+        function, dataset = _one("function", function, first), _one("dataset", dataset, second)
+    else:
+        dataset, task = _one("dataset", dataset, first), _one("task", task, second)
+    evaluators = _one("evaluators", evaluators, third)
+    if not isinstance(evaluators, Iterable | None):
+        raise TypeError("evaluators must be a list.")
+    called, evaluations = _one("task or function", task, function), to_evaluations(evaluators or ())
+    if called is None and not evaluations:
+        raise ValueError("There is nothing to run. Give evaluators, a task, or both.")
+    if _one("dataset or dataset_id", dataset, dataset_id) is None:
+        raise ValueError("Give a dataset or a dataset_id.")
+    if _one("name or name_prefix", name, name_prefix) is not None and name is None:
+        name = f"{name_prefix} {datetime.now():%Y-%m-%d %H:%M:%S}"
+
+    store, mapping = current_store(server_url, api_key), score_fn_kwargs_mapping or {}
+    earlier = None if resume is None else store.run(str(getattr(resume, "run_id", resume)))
+    if dataset_id is not None:
+        dataset = Dataset.get_by_id(dataset_id, store)
+    rows, details = _open(store, dataset, names_wanted(evaluations, mapping, called))
+    given = {"name": name, "description": description, "metadata": metadata, "suite": suite, "key": key}
+    details |= {field: to_plain(value) for field, value in given.items() if value is not None}
+    if project or "project_id" not in details:
+        details |= project_details(store, project)
+    if earlier is None:
+        details.setdefault(
+            "suite", Path(sys._getframe(1).f_code.co_filename).resolve().parent.name or "default"
+        )
+        details.setdefault("name", Path(details["dataset_name"]).stem or details["suite"])
+    trial = Trial(
+        rows=rows,
+        task=None if called is None else Task(called, takes_truths=function is not None),
+        evaluations=evaluations,
+        mapping=mapping,
+        placement=Placement(backend, resilience, max_workers, timeout_seconds),
+        details=details,
+        resume=earlier,
+        show_progress=verbose,
+    )
+    experiment = Experiment(store, run_trial(store, trial))
+    if verbose:
+        print(experiment)
+    return experiment
+
+
+def project_details(store: Store, name: str | None) -> dict[str, Any]:
+    if name := name or os.environ.get("EVALMESH_PROJECT"):
+        return {"project_id": store.add_entry(Entry("project", str(uuid4()), name)).id}
+    return {}
+
+
+def _one(what: str, one: Any, other: Any) -> Any:
+    if one is not None and other is not None:
+        raise ValueError(f"Give {what} only once." if " " not in what else f"Give {what}, not both.")
+    return other if one is None else one
+
+
+def _open(store: Store, dataset: Any, wanted: list[str]) -> tuple[Iterable[object], dict[str, Any]]:
+    """Return the rows, and what the run should note about where they came from."""
+    if isinstance(dataset, Dataset):
+        details = {
+            "dataset_id": dataset.id,
+            "dataset_name": dataset.name,
+            "application_id": dataset.application_id,
+        }
+        for application in store.entries(Application.kind, id=dataset.application_id or ""):
+            details["project_id"] = application.parent_id
+        return dataset, details
+    if isinstance(dataset, str | os.PathLike):
+        return open_file(dataset, wanted), {"dataset_name": to_plain(Path(dataset).name)}
+    if hasattr(dataset, "columns") and not isinstance(dataset, Table):
+        dataset = read_dataframe(dataset, expected=wanted)
+    if isinstance(dataset, Mapping) or not isinstance(dataset, Iterable):
+        raise TypeError("dataset must be a Dataset, a file's path, a DataFrame, or a list of dicts.")
+    return dataset, {"dataset_name": ""}

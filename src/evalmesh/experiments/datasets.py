@@ -1,0 +1,261 @@
+"""Projects, applications and stored datasets."""
+
+import builtins
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, ClassVar, Self
+from uuid import uuid4
+
+from msgspec.structs import replace
+
+from evalmesh.core.plain import to_plain
+from evalmesh.experiments.connection import current_store
+from evalmesh.experiments.items import derived_id, holds_expected
+from evalmesh.experiments.snapshot import SECTIONS, Snapshot
+from evalmesh.files import InputError, Table, read_dataframe, read_table
+from evalmesh.store.base import PAGE, NotFound, Store
+from evalmesh.store.types import DatasetItem, Entry, Kind
+
+Names = Sequence[str] | None
+StrPath = str | os.PathLike[str]
+Ids = list[str]
+
+
+class _Named:
+    """Each subclass passes its own name for the parent's id."""
+
+    kind: ClassVar[Kind]
+
+    def __init__(self, store: Store, entry: Entry) -> None:
+        self._store, self._parent_id = store, entry.parent_id
+        self.id, self.name, self.created_at = entry.id, entry.name, entry.created_at
+        self.description, self.metadata = entry.description, entry.metadata
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name} {self.id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Named) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def delete(self) -> None:
+        """Delete it and all that it holds. Runs stay."""
+        self._store.delete_entry(self.id)
+
+    @classmethod
+    def get_by_id(cls, id_: object, store: Store | None = None) -> Self:
+        store = store or current_store()
+        for entry in store.entries(cls.kind, id=str(id_)):
+            return cls(store, entry)
+        raise NotFound(f"There is no {cls.kind} with the id {str(id_)!r} in {store.location}.")
+
+    @classmethod
+    def _add(cls, name: str, parent: object, description: str | None, metadata: Any, reuse: bool) -> Self:
+        store = current_store()
+        entry = Entry(cls.kind, str(uuid4()), name, _text(parent), description, to_plain(metadata or {}))
+        stored = store.add_entry(entry)
+        if stored.id != entry.id and not reuse:
+            raise ValueError(
+                f"The {cls.kind} {name!r} exists. To reuse it, call {cls.__name__}.get_or_create."
+            )
+        return cls(store, stored)
+
+    @classmethod
+    def _find(cls, parent: object, name: str | None = None) -> builtins.list[Self]:
+        store = current_store()
+        return [cls(store, entry) for entry in store.entries(cls.kind, _text(parent), name)]
+
+    @classmethod
+    def _get(cls, name: str, parent: object) -> Self:
+        found = cls._find(parent, name)
+        found = [each for each in found if each._parent_id is None] or found
+        if not found:
+            raise NotFound(f"There is no {cls.kind} named {name!r} in {current_store().location}.")
+        if len(found) > 1:
+            raise ValueError(f"Several {cls.kind}s are named {name!r}. Give the id of the one that holds it.")
+        return found[0]
+
+
+class Project(_Named):
+    kind = "project"
+
+    @classmethod
+    def create(cls, name: str, description: str | None = None) -> Self:
+        return cls._add(name, None, description, None, reuse=False)
+
+    @classmethod
+    def get_or_create(cls, name: str, description: str | None = None) -> Self:
+        return cls._add(name, None, description, None, reuse=True)
+
+    @classmethod
+    def get_by_name(cls, name: str) -> Self:
+        return cls._get(name, None)
+
+    @classmethod
+    def list(cls) -> builtins.list[Self]:
+        return cls._find(None)
+
+
+class Application(_Named):
+    kind = "application"
+
+    @property
+    def project_id(self) -> str | None:
+        return self._parent_id
+
+    @classmethod
+    def create(cls, name: str, project_id: object, description: str | None = None) -> Self:
+        return cls._add(name, project_id, description, None, reuse=False)
+
+    @classmethod
+    def get_or_create(cls, name: str, project_id: object, description: str | None = None) -> Self:
+        return cls._add(name, project_id, description, None, reuse=True)
+
+    @classmethod
+    def get_by_name(cls, name: str, project_id: object = None) -> Self:
+        return cls._get(name, project_id)
+
+    @classmethod
+    def list(cls, project_id: object = None) -> builtins.list[Self]:
+        return cls._find(project_id)
+
+
+class Dataset(_Named):
+    """Each insert adds all its items or none, and returns their ids."""
+
+    kind = "dataset"
+
+    @property
+    def application_id(self) -> str | None:
+        return self._parent_id
+
+    @classmethod
+    def create(
+        cls, name: str, application_id: object = None, description: str | None = None, metadata: Any = None
+    ) -> Self:
+        return cls._add(name, application_id, description, metadata, reuse=False)
+
+    @classmethod
+    def get_or_create(
+        cls, name: str, application_id: object = None, description: str | None = None, metadata: Any = None
+    ) -> Self:
+        return cls._add(name, application_id, description, metadata, reuse=True)
+
+    @classmethod
+    def get_by_name(cls, name: str, application_id: object = None) -> Self:
+        return cls._get(name, application_id)
+
+    @classmethod
+    def list(cls, application_id: object = None) -> builtins.list[Self]:
+        return cls._find(application_id)
+
+    def __len__(self) -> int:
+        for entry in self._store.entries("dataset", id=self.id):
+            return entry.item_count
+        raise NotFound(f"The dataset {self.name!r} has been deleted.")
+
+    def __iter__(self) -> Iterator[DatasetItem]:
+        """Yield the items as they were given: those without an id of their own have none."""
+        for start in range(0, len(self), PAGE):
+            yield from self._store.dataset_items(self.id, start, PAGE)
+
+    def get_items(self) -> Iterator[DatasetItem]:
+        for position, item in enumerate(self):
+            yield replace(item, id=item.id or derived_id(self.id, position))
+
+    def insert(self, items: Iterable[object]) -> Ids:
+        upload, given = uuid4().hex, builtins.list[str | None]()
+        with Snapshot(items, holds_expected) as snapshot:
+            source = snapshot.items(DatasetItem)
+            while batch := builtins.list(islice(source, PAGE)):
+                self._store.stage_items(self.id, upload, len(given), batch)
+                given += [item.id for item in batch]
+        start = self._store.commit_upload(self.id, upload, len(given))
+        return [own or derived_id(self.id, position) for position, own in enumerate(given, start)]
+
+    def insert_from_csv_file(
+        self,
+        file_path: StrPath,
+        input_columns: Names = None,
+        expected_output_columns: Names = None,
+        metadata_columns: Names = None,
+        extras_columns: Names = None,
+        id_column: str | None = None,
+        encoding: str | None = None,
+    ) -> Ids:
+        """Read any kind of table. Without `input_columns`, the inputs are the columns named nowhere else."""
+        columns = _Columns(
+            id_column, input_columns, expected_output_columns, metadata_columns, extras_columns
+        )
+        return self.insert(columns.items(read_table(file_path, encoding=encoding, expected=columns.names)))
+
+    insert_from_file = insert_from_csv_file
+
+    def insert_from_jsonl_file(
+        self,
+        file_path: StrPath,
+        input_keys: Names = None,
+        expected_output_keys: Names = None,
+        metadata_keys: Names = None,
+        extras_keys: Names = None,
+        id_key: str | None = None,
+    ) -> Ids:
+        return self.insert_from_file(
+            file_path, input_keys, expected_output_keys, metadata_keys, extras_keys, id_key
+        )
+
+    def insert_from_pandas(
+        self,
+        df: Any,
+        input_columns: Names = None,
+        expected_output_columns: Names = None,
+        metadata_columns: Names = None,
+        extras_columns: Names = None,
+        id_column: str | None = None,
+    ) -> Ids:
+        columns = _Columns(
+            id_column, input_columns, expected_output_columns, metadata_columns, extras_columns
+        )
+        return self.insert(columns.items(read_dataframe(df, expected=columns.names)))
+
+
+class _Columns:
+    """Which columns of a table go into which section of an item."""
+
+    def __init__(self, id_column: str | None, *sections: Names) -> None:
+        listed = ([names] if isinstance(names, str) else list(names or ()) for names in sections)
+        self._id, self._sections = id_column, dict(zip(SECTIONS, listed, strict=True))
+        self.names = [
+            *filter(None, [id_column]),
+            *(name for names in self._sections.values() for name in names),
+        ]
+
+    def items(self, table: Table) -> Iterator[dict[str, Any]]:
+        if not self.names:
+            yield from table
+            return
+        unseen, columns = dict.fromkeys(self.names), dict.fromkeys(table.columns)
+        for row in table:
+            item: dict[str, Any] = {
+                section: {name: row[name] for name in names if name in row}
+                for section, names in self._sections.items()
+            }
+            if not self._sections["inputs"]:
+                item["inputs"] = {name: value for name, value in row.items() if name not in self.names}
+            unseen = unseen and {name: None for name in unseen if name not in row}
+            yield item | {"id": row.get(self._id or "id")}
+        if unseen:
+            missing = " or ".join(map(repr, unseen))
+            raise InputError(
+                f"there is no column {missing}. The columns are: {', '.join(columns)}.", table.source
+            )
+
+
+def _text(id_: object) -> str | None:
+    return None if id_ is None else str(id_)

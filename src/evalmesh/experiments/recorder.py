@@ -1,0 +1,54 @@
+"""Saves a run's items in batches, on a thread of its own, so that a slow store holds up no work."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from time import monotonic
+
+from evalmesh.store.base import Store
+from evalmesh.store.leases import LEASE_SECONDS
+from evalmesh.store.types import Item
+
+SAVE_SECONDS = 0.1
+BATCH = 2048
+
+
+class Recorder:
+    def __init__(self, store: Store, run_id: str, token: str, wake: Callable[[], object]) -> None:
+        """`wake` is called when there is room again, or a failure."""
+        self.failure: Exception | None = None
+        self._store, self._run_id, self._token, self._wake = store, run_id, token, wake
+        self._waiting: deque[Item] = deque()
+        self.put = self._waiting.append
+        self._hurry, self._closing = threading.Event(), False
+        self._thread = threading.Thread(target=self._keep_saving, name="evalmesh-recorder", daemon=True)
+        self._thread.start()
+
+    def is_behind(self) -> bool:
+        if behind := len(self._waiting) >= BATCH:
+            self._hurry.set()
+        return behind
+
+    def close(self) -> None:
+        """Save what is left, and raise whatever stopped the saving."""
+        self._closing = True
+        self._hurry.set()
+        self._thread.join()
+        if self.failure is not None:
+            raise self.failure
+
+    def _keep_saving(self) -> None:
+        waiting, saved_at = self._waiting, monotonic()
+        try:
+            while not self._closing or waiting:
+                if not self._closing and len(waiting) < BATCH:
+                    self._hurry.wait(SAVE_SECONDS)
+                    self._hurry.clear()
+                batch = [waiting.popleft() for _ in range(min(len(waiting), 2 * BATCH))]
+                if batch or monotonic() - saved_at > LEASE_SECONDS / 6:
+                    self._wake()
+                    self._store.save_items(self._run_id, self._token, batch)
+                    saved_at = monotonic()
+        except Exception as error:
+            self.failure = error
+            self._wake()
