@@ -72,9 +72,13 @@ class Evaluation:
 
     def reading(self, fields: Mapping[str, str]) -> "Evaluation":
         """Return the same evaluation with these parameters, its fallback's too, reading other fields."""
-        rebound = copy.copy(self)
-        rebound._bind(self.binding.reading(fields))
+        rebound = self.bound_as(self.binding.reading(fields))
         rebound.fallback = self.fallback and self.fallback.reading(fields)
+        return rebound
+
+    def bound_as(self, binding: Binding) -> "Evaluation":
+        rebound = copy.copy(self)
+        rebound._bind(binding)
         return rebound
 
     @cached_property

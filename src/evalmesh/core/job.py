@@ -57,6 +57,8 @@ class Job(msgspec.Struct, eq=False):
     width: int | None = None
     """The most evaluations of this job that may run at once."""
     is_fallback: bool = False
+    has_fallback_backend: bool = False
+    """Another backend can take the job, so an engine that is down should say so rather than wait."""
 
     def only(self, evaluations: Sequence[Evaluation], rows: Sequence[int] | None = None) -> "Job":
         """Return a job with these evaluations, and with only these records if `rows` is given."""

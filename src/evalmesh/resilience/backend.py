@@ -53,6 +53,7 @@ class ResilientBackend(Backend):
     def submit(self, job: Job, report: Report) -> None:
         """While all is well, a job goes through whole. Otherwise each evaluation makes its own attempts."""
         guard, release = self._guard, None
+        job.has_fallback_backend = len(guard.backends) > 1
         tickets = self._tickets_if_closed(job) if self.config.deadline_seconds is None else None
         if tickets is None or (guard.is_gated(job) and not (release := guard.gate.try_pass(job))):
             for attempt in self._attempts(job, report):
