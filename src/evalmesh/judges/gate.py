@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 
 from evalmesh.runtime.timers import Timer, clock
+from evalmesh.runtime.turns import waiting_for_turn
 
 
 class Gate:
@@ -24,15 +25,18 @@ class Gate:
         self._timer: Timer | None = None
         self._due = math.inf
 
-    async def enter(self, first: bool = False) -> bool:
-        """Wait to be let in, ahead of the others if `first`. Return False if turned away."""
+    async def enter(self, again: bool = False) -> bool:
+        """Wait to be let in, ahead of the others if this is a retry. Return False if turned away."""
         with self.lock:
             if not self._waiting:
                 if not (wait := self._admit()):
                     return True
                 self._look_in(wait)
             turn: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-            (self._waiting.appendleft if first else self._waiting.append)(turn)
+            (self._waiting.appendleft if again else self._waiting.append)(turn)
+        task = asyncio.current_task()
+        if not again:
+            waiting_for_turn.add(task)
         try:
             return await turn
         except asyncio.CancelledError:
@@ -42,6 +46,8 @@ class Gate:
             elif turn.result():
                 self._give_back()
             raise
+        finally:
+            waiting_for_turn.discard(task)
 
     def look_again(self) -> None:
         if not self._waiting:

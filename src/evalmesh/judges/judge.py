@@ -4,7 +4,6 @@ import asyncio
 import math
 import os
 from collections.abc import Callable, Mapping
-from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 
 from evalmesh.core.errors import Usage
@@ -149,8 +148,7 @@ class Judge:
             if self._rate is not None:
                 quota.raise_if_halted(line.identity)
                 await self._rate.gate.enter(again)
-            await quota.wait_turn(line.identity, again)
-            sent_at = monotonic()
+            sent_at = await quota.wait_turn(line.identity, again)
             try:
                 reply = await line.send(question.system, user, question.schema if with_schema else None)
             except errors.SchemaRejected:

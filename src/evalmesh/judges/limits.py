@@ -55,11 +55,15 @@ class Quota:
         self._gate = Gate(lambda: self._pacer.take(monotonic()))
         self._halts: dict[object, tuple[float, JudgeError]] = {}
 
-    async def wait_turn(self, asker: object, first: bool) -> None:
+    async def wait_turn(self, asker: object, again: bool) -> float:
+        """Return the time, once a request may be sent."""
         self.raise_if_halted(asker)
-        while not await self._gate.enter(first):
+        while True:
+            admitted = await self._gate.enter(again)
             self.raise_if_halted(asker)
-        self.raise_if_halted(asker)
+            with self._gate.lock:
+                if admitted and self._pacer.sending(now := monotonic()):
+                    return now
 
     def accepted(self) -> None:
         with self._gate.lock:

@@ -3,10 +3,13 @@
 Requests are spaced evenly at a rate that keeps rising. A 429 pauses everyone for as long as the
 endpoint asks. Then the rate restarts from what the endpoint had been accepting, lingers there, and
 rises again, so a quota that is raised or no longer shared is soon used.
+
+Some 429s have nothing to do with the rate, and slowing down for each would end in a crawl. They show
+in two ways: the requests just behind them are accepted, or they keep coming however slowly we send.
 """
 
 import math
-from bisect import bisect_left
+from bisect import bisect_right
 from collections import deque
 
 from evalmesh.resilience.retry import backoff
@@ -14,7 +17,8 @@ from evalmesh.resilience.retry import backoff
 FIRST_BURST = 12
 """Few enough that a bad key or a small quota shows before much is sent."""
 FIRST_RATE = 50.0
-RATE_PER_ANSWER = 30.0
+RAMP = 14_000.0
+"""What an answer adds to the square of the rate. The faster we go, the more a first 429 costs."""
 DOUBLING_SECONDS = 0.3
 MAX_RATE = 50_000.0
 SLACK_SECONDS = 0.01
@@ -24,22 +28,24 @@ MIN_LINGER, MAX_LINGER = 2.0, 12.0
 MAX_BARREN_PAUSES = 6
 """Pauses in a row with nothing accepted, after which waiting longer is pointless."""
 
+_HISTORY = 20_000
+
 
 class Pacer:
     def __init__(self) -> None:
-        self._sent: deque[float] = deque(maxlen=20_000)
-        self._refused: deque[float] = deque(maxlen=20_000)
         self.start_over()
 
     def start_over(self) -> None:
-        self._sent.clear()
-        self._refused.clear()
+        self._sent: deque[float] = deque(maxlen=_HISTORY)
+        self._refused: deque[float] = deque(maxlen=_HISTORY)
+        self._pausing_for: list[float] = []  # When the requests behind this pause were sent.
+        self._paused_at = self._last_paused_at = self._resumes_at = self._resumed_at = -math.inf
         self._rate, self._tokens, self._counted_at = FIRST_RATE, float(FIRST_BURST), math.inf
         self._quota: float | None = None
         self._linger = MIN_LINGER
-        self._paused = False
-        self._paused_at = self._last_paused_at = self._resumes_at = -math.inf
-        self._barren = 0
+        self._saved_up = 0.0
+        self._barren = self._early = 0
+        self._patience, self._doubting = 2, False
 
     @property
     def is_hopeless(self) -> bool:
@@ -49,56 +55,94 @@ class Pacer:
         """Return 0 if a request may go now, or else the seconds until one may."""
         if now < self._resumes_at:
             return self._resumes_at - now
-        if self._paused:
+        if self._pausing_for:
             self._resume(now)
         elapsed, self._counted_at = max(now - self._counted_at, 0.0), now
-        if self._quota is None:
-            if self._tokens < 1:  # Slow answers must not mean a slow start.
-                self._rate = min(self._rate * 2 ** min(elapsed / DOUBLING_SECONDS, 1), MAX_RATE)
-            burst = float(FIRST_BURST)
-        else:
-            self._rate = min(self._quota * self._growth(now - self._resumes_at), MAX_RATE)
-            burst = 1.0
-        self._tokens = min(self._tokens + elapsed * self._rate, burst + self._rate * SLACK_SECONDS)
+        if self._quota is not None:
+            self._rate = self._rate_near(self._quota, now - self._resumed_at)
+        elif self._tokens < 1:  # Slow answers must not mean a slow start.
+            self._rate = min(self._rate * 2 ** min(elapsed / DOUBLING_SECONDS, 1), MAX_RATE)
+        burst = max(1 + self._rate * SLACK_SECONDS, 0 if self._quota else FIRST_BURST)
+        self._tokens = min(self._tokens + elapsed * self._rate, burst)
         if self._tokens < 1:
             return min(max((1 - self._tokens) / self._rate, 0.001), 0.1)
         self._tokens -= 1
-        self._sent.append(now)
         return 0.0
+
+    def sending(self, now: float) -> bool:
+        """Note a request, unless a pause has begun since its turn came."""
+        if self._pausing_for:
+            return False
+        self._sent.append(now)
+        return True
 
     def accepted(self) -> None:
         self._barren = 0
         if self._quota is None:
-            self._rate = min(self._rate + RATE_PER_ANSWER, MAX_RATE)
+            self._rate = min(math.sqrt(self._rate**2 + RAMP) + 1, MAX_RATE)
 
     def throttled(self, now: float, sent_at: float, retry_after: float | None) -> None:
         self._refused.append(now)
-        if not self._paused and sent_at >= self._resumes_at:  # Not an echo of the last pause's cause.
-            self._paused, self._last_paused_at, self._paused_at = True, self._paused_at, now
+        if not self._pausing_for:
+            if sent_at < self._resumed_at:  # A late echo of what caused the last pause.
+                return
+            self._last_paused_at, self._paused_at = self._paused_at, now
             self._barren += 1
+        self._pausing_for.append(sent_at)
         if retry_after is None:
-            retry_after = backoff(max(self._barren, 1), 1.0, 2.0, 30.0, False) if self._paused else 0.0
-        if self._paused:
-            self._resumes_at = max(self._resumes_at, now + max(retry_after, MIN_PAUSE))
+            retry_after = backoff(max(self._barren, 1), 1.0, 2.0, 30.0, False)
+        self._resumes_at = max(self._resumes_at, now + max(retry_after, MIN_PAUSE))
 
     def _resume(self, now: float) -> None:
-        """Estimate the quota, now that the requests that were under way have been refused or not."""
+        """Choose a rate, now that the requests that were under way have been refused or not."""
+        self._early = self._early + 1 if self._paused_at - self._resumed_at < MIN_LINGER else 0
+        if self._quota is None and self._were_strays():
+            self._doubting = True
+        elif self._quota is not None and self._early >= self._patience and self._barren < 2:
+            self._quota, self._rate, self._doubting = None, FIRST_RATE, True
+        else:
+            if self._doubting:
+                self._doubting, self._early, self._patience = False, 0, self._patience * 2
+            self._estimate()
+        self._tokens = 1.0 if self._quota else float(FIRST_BURST)
+        self._pausing_for, self._counted_at, self._resumed_at = [], now, now
+
+    def _were_strays(self) -> bool:
+        refused = sorted(self._pausing_for)
+        middle = (len(refused) - 1) // 2
+        behind, refused_behind = _count_after(self._sent, refused[middle]), len(refused) - middle - 1
+        if self._doubting:
+            return refused_behind <= 0.6 * behind
+        return behind >= 6 and refused_behind <= 0.35 * behind
+
+    def _estimate(self) -> None:
         cycle = self._paused_at - self._last_paused_at
         span = min(max(self._resumes_at - self._paused_at, 1.0), cycle)
-        recent = max(self._accepted_since(self._paused_at - span), 1) / span
+        lately = self._accepted_since(self._paused_at - span)
         # From one 429 to the next, an endpoint accepts its quota at most; just before one, at least.
-        average = self._accepted_since(self._last_paused_at) / cycle
-        quota = max(average, 0.85 * recent)
-        confirmed = self._quota is not None and 0.6 < quota / self._quota < 1.6
-        self._linger = min(self._linger * 2, MAX_LINGER) if confirmed else MIN_LINGER
-        self._quota, self._paused, self._tokens, self._counted_at = quota, False, 1.0, now
+        quota = max(self._accepted_since(self._last_paused_at) / cycle, 0.85 * max(lately, 1) / span)
+        if self._quota is None:
+            # An endpoint that took many requests at once will have saved up for as many in the pause.
+            in_a_rush = self._accepted_since(self._paused_at - span / 2)
+            self._saved_up = max(in_a_rush - lately / 2, 0) / span
+            self._linger = MIN_LINGER * (2 if lately > FIRST_BURST else 1)
+        else:
+            confirmed = 0.6 < quota / self._quota < 1.6
+            self._linger = min(self._linger * 2, MAX_LINGER) if confirmed else MIN_LINGER
+            if self._early:
+                self._saved_up = 0.0
+        self._quota = quota
 
     def _accepted_since(self, time: float) -> int:
-        sent, refused = (len(times) - bisect_left(times, time) for times in (self._sent, self._refused))
-        return sent - refused
+        return _count_after(self._sent, time) - _count_after(self._refused, time)
 
-    def _growth(self, seconds: float) -> float:
-        """Return a factor that creeps up to 2 while it lingers, and then doubles ever faster."""
+    def _rate_near(self, quota: float, seconds: float) -> float:
+        """Creep up to twice the quota while lingering, and then keep doubling."""
         share = min(seconds / self._linger, 1.0)
         doublings = 0.2 * share + 0.8 * share**4 + max(seconds - self._linger, 0.0) / DOUBLING_SECONDS / 2
-        return float(2 ** min(doublings, 32))
+        rate = quota * math.exp2(min(doublings, 32)) + (self._saved_up if seconds < 1 else 0.0)
+        return min(rate, MAX_RATE)
+
+
+def _count_after(times: deque[float], time: float) -> int:
+    return len(times) - bisect_right(times, time)
