@@ -11,6 +11,11 @@ from .judged import Coherence as Coherence
 from .judged import Conciseness as Conciseness
 from .judged import ContextRelevance as ContextRelevance
 from .judged import RAGFaithfulness as RAGFaithfulness
+from .local import FTLPromptSafety as FTLPromptSafety
+from .local import FTLResponseFaithfulness as FTLResponseFaithfulness
+from .local import Sentiment as Sentiment
+from .local import TopicClassification as TopicClassification
+from .local import Toxicity as Toxicity
 from .text import Contains as Contains
 from .text import EvalFn as EvalFn
 from .text import ExactMatch as ExactMatch

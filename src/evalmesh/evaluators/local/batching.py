@@ -1,0 +1,134 @@
+"""Gathers the rows of concurrent calls into batches, and runs a batch on each core.
+
+No row waits for company: a batch is whatever has queued while the cores were busy. Each batch gets one
+thread, since torch's own threads wait for each other at every operation and crawl on a busy machine.
+"""
+
+import atexit
+import threading
+from collections import deque
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass
+
+import torch
+
+from evalmesh.evaluators.local.network import Network, Row
+from evalmesh.runtime.forks import start_now_and_after_fork
+from evalmesh.runtime.threads import Threads
+
+_EXIT_SECONDS = 10.0
+
+
+@dataclass(slots=True)
+class _Request:
+    future: Future[list[list[float]]]
+    outputs: list[list[float]]
+    left: int
+
+
+@dataclass(slots=True)
+class _Waiting:
+    row: Row
+    request: _Request
+    index: int
+    turn: int
+
+
+class Batcher:
+    def __init__(self) -> None:
+        self._cores = torch.get_num_threads()
+        self._threads = Threads(self._cores)
+        start_now_and_after_fork(self)
+
+    def start_afresh(self) -> None:
+        self._changed = threading.Condition()
+        self._queues: dict[tuple[Network, int], deque[_Waiting]] = {}
+        self._turn = self._working = 0
+
+    def submit(self, network: Network, rows: list[Row], future: Future[list[list[float]]]) -> None:
+        """Set the future to one output a row. Cancelling it drops the rows that have not run."""
+        request = _Request(future, [[] for _ in rows], len(rows))
+        with self._changed:
+            self._turn += 1
+            for index, row in enumerate(rows):
+                queue = self._queues.setdefault((network, network.padded_length(row)), deque())
+                queue.append(_Waiting(row, request, index, self._turn))
+            wanted = min(len(rows), self._cores - self._working)
+            self._working += wanted
+        for _ in range(wanted):
+            self._threads.start(self._work)
+
+    def _work(self) -> None:
+        use_one_core()
+        while taken := self._take():
+            network, batch = taken
+            try:
+                outputs = network.run([each.row for each in batch])
+            except Exception as error:
+                for each in batch:
+                    with suppress(InvalidStateError):
+                        each.request.future.set_exception(error)
+            else:
+                self._deliver(batch, outputs)
+
+    def _take(self) -> tuple[Network, list[_Waiting]] | None:
+        """Return the oldest row, and others of its length."""
+        with self._changed:
+            while self._queues:
+                network, length = key = min(self._queues, key=lambda key: self._queues[key][0].turn)
+                queue = self._queues[key]
+                batch: list[_Waiting] = []
+                while queue and len(batch) < max(1, network.batch_tokens // length):
+                    if not (waiting := queue.popleft()).request.future.done():
+                        batch.append(waiting)
+                if not queue:
+                    del self._queues[key]
+                if batch:
+                    return network, batch
+            self._working -= 1
+            self._changed.notify_all()
+            return None
+
+    def _deliver(self, batch: list[_Waiting], outputs: list[list[float]]) -> None:
+        for waiting, output in zip(batch, outputs, strict=True):
+            request = waiting.request
+            with self._changed:
+                request.outputs[waiting.index] = output
+                request.left -= 1
+                complete = not request.left
+            if complete:
+                with suppress(InvalidStateError):
+                    request.future.set_result(request.outputs)
+
+    def abandon(self) -> None:
+        """Drop what is queued and let the running batches end: a thread left inside torch aborts the exit."""
+        with self._changed:
+            queues, self._queues = self._queues, {}
+            self._changed.wait_for(lambda: not self._working, _EXIT_SECONDS)
+        for queue in queues.values():
+            for waiting in queue:
+                waiting.request.future.cancel()
+
+
+class _OneCore:
+    def __init__(self) -> None:
+        start_now_and_after_fork(self)
+
+    def start_afresh(self) -> None:
+        self._lock = threading.Lock()
+
+    def __call__(self) -> None:
+        """Keep torch to one core on this thread, and leave the host's threads as they are."""
+        with self._lock:
+            if (usual := torch.get_num_threads()) > 1:
+                torch.set_num_threads(1)
+                # That call also set the default for threads yet to start. Another thread sets it back.
+                restorer = threading.Thread(target=torch.set_num_threads, args=(usual,))
+                restorer.start()
+                restorer.join()
+
+
+use_one_core = _OneCore()
+batcher = Batcher()
+atexit.register(batcher.abandon)

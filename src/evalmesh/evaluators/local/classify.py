@@ -1,0 +1,83 @@
+"""Ask a checkpoint about pieces of text, in either of the two ways that checkpoints answer.
+
+An entailment model says whether a statement follows from the text. A classifier has labels of its own.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from evalmesh.evaluators.local.model import Model, ModelUnavailable
+
+if TYPE_CHECKING:
+    from evalmesh.evaluators.local.network import Network
+
+ZERO_SHOT = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
+
+
+def sigmoid(log_odds: float) -> float:
+    return (1 + math.tanh(log_odds / 2)) / 2
+
+
+def softmax(logits: Sequence[float]) -> list[float]:
+    total = _log_sum(logits)
+    return [math.exp(each - total) for each in logits]
+
+
+def _log_sum(logits: Sequence[float]) -> float:
+    top = max(logits)
+    return top + math.log(sum(math.exp(each - top) for each in logits))
+
+
+@dataclass
+class Reading:
+    """A text, cut into windows for one model."""
+
+    model: Model
+    network: "Network"
+    windows: list[str]
+
+    @property
+    def infers(self) -> bool:
+        return "entailment" in self.network.labels
+
+    def has_label(self, names: Collection[str]) -> bool:
+        return any(label in names for label in self.network.labels)
+
+    def unsuited(self, need: str) -> ModelUnavailable:
+        labels = ", ".join(self.network.labels[:20])
+        return ModelUnavailable(f"The checkpoint {self.model.checkpoint!r} needs {need}. It has: {labels}.")
+
+    async def log_odds(self, statements: Sequence[str]) -> list[list[float]]:
+        """For each window, the log odds that it entails each statement."""
+        if not self.infers:
+            raise self.unsuited("the label 'entailment'")
+        at = self.network.labels.index("entailment")
+        outputs = await self.model.run([(window, each) for window in self.windows for each in statements])
+        odds = [logits[at] - _log_sum(logits[:at] + logits[at + 1 :]) for logits in outputs]
+        return [odds[start : start + len(statements)] for start in range(0, len(odds), len(statements))]
+
+    async def probabilities(self, classes: Sequence[Collection[str]]) -> list[list[float]]:
+        """For each window, a classifier's probability of each class. A class may go by several labels."""
+        labels, multi_label = self.network.labels, self.network.multi_label
+        places = [[at for at, label in enumerate(labels) if label in names] for names in classes]
+        found = []
+        for logits in await self.model.run([(window, None) for window in self.windows]):
+            shares = list(map(sigmoid, logits)) if multi_label else softmax(logits)
+            joined = max if multi_label else sum
+            found.append([joined([0.0, *(shares[at] for at in each)]) for each in places])
+        return found
+
+    def average(self, rows: Sequence[Sequence[float]]) -> list[float]:
+        """Average a row of numbers for each window, by the windows' lengths."""
+        total = sum(map(len, self.windows))
+        weights = [len(window) / total for window in self.windows]
+        return [
+            sum(weight * each for weight, each in zip(weights, column, strict=True))
+            for column in zip(*rows, strict=True)
+        ]
+
+
+async def read(model: Model, text: str, window_tokens: int) -> Reading:
+    return await model.call(lambda network: Reading(model, network, network.windows(text, window_tokens)))

@@ -1,0 +1,1 @@
+"""The examples that the injection detector's weights come from."""

@@ -1,0 +1,116 @@
+"""Built-ins that put a text in one class of several."""
+
+import dataclasses
+import operator
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
+
+from evalmesh.core.outcome import Score
+from evalmesh.evaluators.local.base import Local, rounded
+from evalmesh.evaluators.local.classify import Reading, read, sigmoid, softmax
+from evalmesh.judges import OneOf, Probability, Question
+
+_WINDOW_TOKENS = 256
+
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+_SHORTLIST = 3
+_SIMILARITY_SCALE = 20  # The embedder was trained to treat this multiple of a cosine as a logit.
+
+
+class _Labeller(Local):
+    """The class is in `label`, and its probability is the value. Only a `threshold` gives a verdict."""
+
+    threshold: float | None = None
+    main_parameter: ClassVar[str] = "text"
+    question: Question
+
+    async def score(self, text: str) -> Any:
+        text = self.checked("text", text)
+        if self.judge:
+            verdict = await self.judge.ask(self.question, {"text": text})
+            label, probability = verdict.answers["label"], verdict.answers["probability"]
+            return Score(probability, label=label, reasoning=verdict.reasoning, usage=verdict.usage)
+        shares = await self._shares(text, await read(self.local, text, _WINDOW_TOKENS))
+        total = sum(shares.values())
+        found = {label: rounded(share / total) for label, share in shares.items()}
+        best = max(found, key=found.__getitem__)
+        return Score(found[best], label=best, details={"probabilities": found})
+
+    async def _shares(self, text: str, reading: Reading) -> Mapping[str, float]:
+        raise NotImplementedError
+
+
+def _question(instructions: str, labels: Iterable[str]) -> Question:
+    ending = " Then give the probability that your label is right."
+    return Question(instructions + ending, {"label": OneOf(labels), "probability": Probability()})
+
+
+async def _by_own_labels(reading: Reading, labels: Iterable[str]) -> dict[str, float]:
+    shares = await reading.probabilities([{label.lower()} for label in labels])
+    return dict(zip(labels, reading.average(shares), strict=True))
+
+
+class Sentiment(_Labeller):
+    """Positive, neutral or negative."""
+
+    _LABELS = ("positive", "neutral", "negative")
+    question = _question(
+        "Label the sentiment that the writer of the text expresses. A text that reports facts, good or bad, "
+        "without a feeling or an opinion of its own is neutral.",
+        _LABELS,
+    )
+
+    async def _shares(self, text: str, reading: Reading) -> Mapping[str, float]:
+        if not reading.infers:
+            if not (reading.has_label({"positive"}) and reading.has_label({"negative"})):
+                raise reading.unsuited("the labels 'positive' and 'negative', or 'entailment'")
+            return await _by_own_labels(reading, self._LABELS)
+        statements = [f"The sentiment of this text is {each}." for each in ("positive", "negative")]
+        found = [map(sigmoid, pair) for pair in await reading.log_odds(statements)]
+        # Neutral is the absence of both.
+        shares = [(good, (1 - good) * (1 - bad), bad) for good, bad in found]
+        return dict(zip(self._LABELS, reading.average(shares), strict=True))
+
+
+class TopicClassification(_Labeller):
+    """The one of `topics` that fits best.
+
+    The `embedder` picks the three nearest, so that many topics cost no more than a few. With None, the
+    checkpoint weighs every topic.
+    """
+
+    def __init__(
+        self, topics: Iterable[str], *, embedder: str | os.PathLike[str] | None = EMBEDDER, **options: Any
+    ) -> None:
+        super().__init__(**options)
+        self.topics = () if isinstance(topics, str) else tuple(topics)
+        if len(self.topics) < 2:
+            raise ValueError(f"topics must be a list of two or more names, not {topics!r}.")
+        if self.judge and embedder != EMBEDDER:
+            raise ValueError("model= chooses a judge, while embedder= is a local model. Give one of them.")
+        self.embedder = None if embedder is None else os.fspath(embedder)
+        self.question = _question("Label the text with the topic that fits it best.", self.topics)
+
+    async def _shares(self, text: str, reading: Reading) -> Mapping[str, float]:
+        if not reading.infers:
+            if not all(reading.has_label({topic.lower()}) for topic in self.topics):
+                raise reading.unsuited("a label for each topic, or 'entailment'")
+            return await _by_own_labels(reading, self.topics)
+        logits = await self._shortlist(text)
+        odds = reading.average(await reading.log_odds([_about(topic) for topic in logits]))
+        return dict(zip(logits, softmax(list(map(operator.add, odds, logits.values()))), strict=True))
+
+    async def _shortlist(self, text: str) -> dict[str, float]:
+        if self.embedder is None:
+            return dict.fromkeys(self.topics, 0.0)
+        model = dataclasses.replace(self.local, checkpoint=self.embedder, embeds=True)
+        reading = await read(model, text, _WINDOW_TOKENS)
+        vector = reading.average(await model.run([(window, None) for window in reading.windows]))
+        cosines = await model.call(lambda network: network.cosines(vector, tuple(map(_about, self.topics))))
+        nearest = sorted(zip(cosines, self.topics, strict=True), reverse=True)[:_SHORTLIST]
+        return {topic: _SIMILARITY_SCALE * cosine for cosine, topic in nearest}
+
+
+def _about(topic: str) -> str:
+    return f"This text is about {topic}."

@@ -1,0 +1,49 @@
+import string
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def make_checkpoint(tmp_path_factory):
+    """Save a tiny untrained DeBERTa that reads letters. Its scores mean nothing, but they vary."""
+    import tokenizers
+    import torch
+    import transformers
+
+    def make(labels=("entailment", "not_entailment"), *, head=True, **settings):
+        folder = tmp_path_factory.mktemp("checkpoint")
+        letters = string.ascii_lowercase + string.digits + string.punctuation
+        words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *letters, *(f"##{each}" for each in letters)]
+        pieces = tokenizers.BertWordPieceTokenizer({word: index for index, word in enumerate(words)})
+        transformers.PreTrainedTokenizerFast(
+            tokenizer_object=tokenizers.Tokenizer.from_str(pieces.to_str()),
+            pad_token="[PAD]",
+            model_max_length=512,
+        ).save_pretrained(folder)
+        config = transformers.DebertaV2Config(
+            vocab_size=len(words),
+            hidden_size=32,
+            pooler_hidden_size=32,
+            intermediate_size=64,
+            num_hidden_layers=2,
+            num_attention_heads=2,
+            relative_attention=True,
+            position_buckets=256,
+            pos_att_type=["p2c", "c2p"],
+            share_att_key=True,
+            norm_rel_ebd="layer_norm",
+            initializer_range=0.2,
+            id2label=dict(enumerate(labels)),
+            **settings,
+        )
+        torch.manual_seed(0)
+        kind = transformers.DebertaV2ForSequenceClassification if head else transformers.DebertaV2Model
+        kind(config).save_pretrained(folder)
+        return str(folder)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def tiny(make_checkpoint):
+    return make_checkpoint()
