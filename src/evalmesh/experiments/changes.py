@@ -52,7 +52,7 @@ def measure(
     after: list[float]
     if kept and "m" not in verdicts[0] and "m" not in verdicts[1]:
         change.measure = "pass rate"
-        before, after = ([letter == "p" for letter in each] for each in verdicts)
+        before, after = ([1.0 if letter == "p" else 0.0 for letter in each] for each in verdicts)
     else:
         change.pairs = len(kept)
         values = zip(
