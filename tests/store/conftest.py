@@ -2,12 +2,20 @@ import pytest
 
 from evalmesh.store import open_store
 
-STORES = ["sqlite", pytest.param("postgres", marks=pytest.mark.services)]
+STORES = ["sqlite", "http", pytest.param("postgres", marks=pytest.mark.services)]
 
 
 @pytest.fixture
 def sqlite_url(tmp_path):
     return f"sqlite:///{tmp_path / 'store.db'}"
+
+
+@pytest.fixture
+def http_url(tmp_path):
+    from tests.server.running import serving_store
+
+    with open_store(f"sqlite:///{tmp_path / 'served.db'}") as behind, serving_store(behind) as url:
+        yield url
 
 
 @pytest.fixture(params=STORES)

@@ -1,0 +1,66 @@
+"""`evalmesh serve`: the web UI and the JSON API."""
+
+import os
+import socket
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from evalmesh.cli.exits import explained, say
+from evalmesh.core.extras import require
+from evalmesh.store import open_store
+from evalmesh.store.wire import is_loopback, usable_token
+
+_SHORT_TOKEN = 16
+_MAKE_A_TOKEN = "export EVALMESH_TOKEN=$(openssl rand -hex 32)"
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="Any address but loopback needs EVALMESH_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8765,
+    store: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Left out, EVALMESH_URL, else .evalmesh in this folder."),
+    ] = None,
+) -> None:
+    """Serve the web UI and the JSON API. With EVALMESH_TOKEN set, every client must give that token."""
+    with explained():
+        token = usable_token(os.environ.get("EVALMESH_TOKEN"))
+        if token is None and not is_loopback(host):
+            raise ValueError(f"Other machines could reach {host!r}, so it needs a token: {_MAKE_A_TOKEN}")
+        if token and len(token) < _SHORT_TOKEN:
+            say(f"Warning: a token this short can be guessed. For a better one: {_MAKE_A_TOKEN}")
+        require("litestar", "server")
+        uvicorn = require("uvicorn", "server")
+        from evalmesh.server.app import create_app
+
+        # The store opens before the port, or an EVALMESH_URL that names this server would wait on itself.
+        with open_store(store) as opened, _listen(host.strip("[]"), port) as listener:
+            config = uvicorn.Config(
+                create_app(opened, token),
+                lifespan="off",
+                ws="none",
+                log_level="warning",
+                server_header=False,
+                timeout_graceful_shutdown=5,
+            )
+            address, port = listener.getsockname()[:2]
+            say(f"Serving {opened.location} at http://{f'[{address}]' if ':' in address else address}:{port}")
+            with suppress(
+                KeyboardInterrupt
+            ):  # Uvicorn raises the signal again, once it has stopped in order.
+                uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
+        raise OSError(f"Cannot listen on {host}:{port}: {cause}. Choose another --host or --port.") from None
+    # asyncio sets this only on sockets that it made, and without it each small reply waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,83 @@
+"""The ASGI application. It reads and writes a store, and runs no evaluation."""
+
+import logging
+from typing import Any
+
+from litestar import Litestar, Response, Router, get
+from litestar.datastructures import State
+from litestar.exceptions import HTTPException, NotFoundException
+from litestar.openapi import OpenAPIConfig
+from litestar.openapi.plugins import JsonRenderPlugin
+from litestar.openapi.spec import Components, SecurityScheme
+from litestar.params import FromPath
+
+from evalmesh.server import api, signing_in
+from evalmesh.server.access import Access
+from evalmesh.server.guard import Guard
+from evalmesh.server.pages import catalog, compare, run, runs
+from evalmesh.server.render import ASSETS
+from evalmesh.server.responses import TOO_LARGE, AnyRequest, refusal
+from evalmesh.store import Store, StoreError, wire
+
+_log = logging.getLogger("evalmesh.server")
+
+
+def create_app(store: Store, token: str | None = None) -> Guard:
+    """Without a token, it answers only requests that are addressed to localhost."""
+    access = Access(token) if (token := wire.usable_token(token)) else None
+    pages = [health, asset, *catalog.ROUTES, *compare.ROUTES, *run.ROUTES, *runs.ROUTES]
+    pages += signing_in.ROUTES if access else []
+    app = Litestar(
+        [api.router, Router("/", route_handlers=pages, include_in_schema=False)],
+        state=State({"store": store, "access": access}),
+        exception_handlers={Exception: _explain, HTTPException: _explain},
+        request_max_body_size=wire.MAX_REQUEST_BYTES,
+        openapi_config=_openapi(),
+        logging_config=None,
+    )
+    return Guard(app, access, {"/health", *signing_in.OPEN_PATHS, *(f"/static/{name}" for name in ASSETS)})
+
+
+@get("/health")
+async def health() -> str:
+    return "ok"
+
+
+@get("/static/{name:str}")
+async def asset(name: FromPath[str]) -> Response[str]:
+    if name not in ASSETS:
+        raise NotFoundException
+    forever = {"Cache-Control": "public, max-age=31536000, immutable"}  # Its URL holds its digest.
+    return Response(ASSETS[name].text, media_type=ASSETS[name].media_type, headers=forever)
+
+
+def _openapi() -> OpenAPIConfig:
+    return OpenAPIConfig(
+        title="evalmesh",
+        version=api.VERSION,
+        description='Every call is safe to repeat. A refusal has the body `{"error": "why"}`.',
+        path="/api",
+        render_plugins=[JsonRenderPlugin()],
+        use_handler_docstrings=True,
+        operation_id_creator=lambda handler, *_: handler.handler_name,
+        components=Components(security_schemes={"token": SecurityScheme("http", scheme="bearer")}),
+        security=[{"token": []}],
+    )
+
+
+def _explain(request: AnyRequest, error: Exception) -> Response[Any]:
+    if isinstance(error, StoreError):
+        status = next(code for kind, code in wire.STATUS_CODES.items() if isinstance(error, kind))
+        return refusal(request, status, str(error))
+    if isinstance(error, HTTPException) and error.status_code < 500:
+        return refusal(request, error.status_code, _message(error))
+    if isinstance(error, RecursionError):
+        return refusal(request, 400, "The JSON is nested too deeply.")
+    _log.error("A request failed.", exc_info=error)
+    return refusal(request, 500, "The server failed. Its log has the cause.")
+
+
+def _message(error: HTTPException) -> str:
+    if isinstance(error.extra, list):
+        return "; ".join(f"{each.get('key')}: {each.get('message')}" for each in error.extra)
+    return {404: "There is nothing at this address.", 413: TOO_LARGE}.get(error.status_code, error.detail)

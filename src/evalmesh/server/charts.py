@@ -1,0 +1,119 @@
+"""Where the marks of each chart go, as percentages of its box. Templates draw them as SVG."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import ROUND_CEILING, Context, Decimal
+from typing import NamedTuple
+
+from evalmesh.experiments.changes import MetricChange
+from evalmesh.server.rows import is_classified
+from evalmesh.store.types import Bin, MetricSummary, Run
+
+_TWO_DIGITS = Context(prec=2, rounding=ROUND_CEILING)
+
+
+class Scale(NamedTuple):
+    low: float
+    high: float
+
+    def __call__(self, value: float) -> float:
+        return round(100 * (value - self.low) / (self.high - self.low), 2) if self.high > self.low else 50.0
+
+
+class Slice(NamedTuple):
+    name: str
+    size: int
+    start: float
+    width: float
+
+
+class Bar(NamedTuple):
+    bin: Bin
+    start: float
+    width: float
+    height: float
+    least: float | None
+    most: float | None
+    """The scores that fall in it, for a filter."""
+
+
+class Point(NamedTuple):
+    run: Run
+    metric: MetricSummary
+    x: float
+    y: float
+    top: float
+    bottom: float
+
+
+class Trend(NamedTuple):
+    name: str
+    scale: Scale
+    points: list[Point]
+
+
+def slices(counts: Mapping[str, int]) -> list[Slice]:
+    """Divide a bar. The smallest part stays wide enough to see."""
+    total = sum(counts.values())
+    weights = {name: max(size, total / 100) for name, size in counts.items() if size}
+    scale, start, found = Scale(0, sum(weights.values())), 0.0, []
+    for name, weight in weights.items():
+        found.append(Slice(name, counts[name], scale(start), scale(weight)))
+        start += weight
+    return found
+
+
+def bars(bins: Sequence[Bin]) -> list[Bar]:
+    scale, width = Scale(0, max(each.count for each in bins)), 100 / len(bins)
+    found = []
+    for place, each in enumerate(bins):
+        least = _boundary(each.low, 1) if place else None
+        most = _boundary(each.high, -1) if place < len(bins) - 1 else None
+        height = max(scale(each.count), 4) if each.count else 0
+        found.append(Bar(each, round((place + 0.06) * width, 2), round(0.88 * width, 2), height, least, most))
+    return found
+
+
+def _boundary(edge: float, side: int) -> float:
+    """Scores are binned after rounding to two digits. Return the score just on this side of the edge."""
+    if abs(edge) <= 1e-6:
+        return -1e-6
+    above = _TWO_DIGITS.create_decimal(f"{edge:.9g}")
+    below = _TWO_DIGITS.next_minus(above)
+    middle = (above + below) / 2
+    rounds_up = Decimal(f"{float(middle):.2g}") == above
+    return float(middle if rounds_up == (side > 0) else middle + side * (above - below) / 10**6)
+
+
+def trends(runs: Sequence[Run]) -> list[Trend]:
+    """Follow each metric's mean through runs, which are given newest first."""
+    series: dict[tuple[str, str], list[tuple[int, Run, MetricSummary, float]]] = {}
+    for age, run in enumerate(runs):
+        for metric in run.summary.metrics:
+            if metric.mean is not None and not is_classified(run, metric):
+                series.setdefault((metric.evaluation, metric.metric), []).append(
+                    (age, run, metric, metric.mean)
+                )
+    across, found = Scale(0, len(runs) - 1), []
+    for seen in series.values():
+        up = _covering(end for *_, metric, mean in seen for end in metric.mean_interval or [mean])
+        points = []
+        for age, run, metric, mean in reversed(seen):
+            low, high = metric.mean_interval or (mean, mean)
+            points.append(
+                Point(run, metric, 100 - across(age), 100 - up(mean), 100 - up(high), 100 - up(low))
+            )
+        found.append(Trend(points[-1].metric.name, up, points))
+    return found
+
+
+def forest(change: MetricChange, others: Iterable[MetricChange]) -> list[float]:
+    """Place a change between the ends of its interval, with zero in the middle. Rates share one scale."""
+    alike = [each for each in others if each.measure == change.measure == "pass rate"] or [change]
+    reach = max(abs(end) for each in alike for end in each.interval or [0.0])
+    low, high = change.interval or (0.0, 0.0)
+    return list(map(Scale(-reach, reach), [low, change.change or 0.0, high]))
+
+
+def _covering(values: Iterable[float]) -> Scale:
+    ordered = sorted(values)
+    return Scale(ordered[0], ordered[-1])
