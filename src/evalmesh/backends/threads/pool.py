@@ -18,6 +18,7 @@ from evalmesh.runtime.forks import start_now_and_after_fork
 from evalmesh.runtime.nesting import depth, one_deeper
 from evalmesh.runtime.threads import call_logged, shared_threads
 from evalmesh.runtime.timers import clock
+from evalmesh.runtime.turns import waiting_for_turn
 
 WATCH_SECONDS = 0.02
 MAX_HUNG_THREADS = 256
@@ -45,6 +46,7 @@ class Pool:
         self._refused: set[str] = set()
         self._left_behind: dict[Lane, str] = {}
         self._watching = self._summoned = False
+        self._last_look = 0.0
         self._head_at_last_look: Progress | None = None
 
     def submit(self, job: Job, report: Report) -> None:
@@ -164,6 +166,7 @@ class Pool:
         if watching:
             clock.call_later(WATCH_SECONDS, self._watch)
         now = monotonic()
+        elapsed, self._last_look = now - self._last_look, now
         blocked = {loop: loop.blocked_for(now) for loop in {lane.loop for lane in lanes} if loop}
         stalled = head is not None and head is self._head_at_last_look
         self._head_at_last_look = head
@@ -173,6 +176,7 @@ class Pool:
                     lane.seen, lane.since = index, now
                 else:
                     stalled = True
+                    lane.since += elapsed if lane.task in waiting_for_turn else 0.0
                 self._check(lane, index, now, blocked[lane.loop] if lane.loop else 0.0)
         if stalled:
             self._open(self._limit)
