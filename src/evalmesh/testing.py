@@ -95,8 +95,9 @@ def _records(result: Any) -> Iterator[Sequence[Outcome | Score]]:
         yield result.results
     elif isinstance(result, Outcome | Score):
         yield [result]
-    elif hasattr(result, "scores"):  # An experiment's item.
-        yield result.scores
+    elif item := getattr(result, "experiment_item", None):
+        failed = Score(name="The task", reasoning=item.error_message, status=ScoreStatus.FAILED)
+        yield [failed] if item.error_message else result.outcomes
     elif isinstance(each := getattr(result, "results", result), Iterable) and not isinstance(each, str):
         items = list(each)
         if items and all(isinstance(item, Outcome | Score) for item in items):

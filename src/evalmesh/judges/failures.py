@@ -22,7 +22,11 @@ def _any(*phrases: str) -> re.Pattern[str]:
 # Providers disagree on statuses: Gemini answers 400 to a bad key, OpenAI 429 and Anthropic 400 to no credit.
 _BAD_KEY = _any("api key not valid", "api key expired", "valid api key", "invalid_api_key")
 _NO_CREDIT = _any(
-    "insufficient_quota", "billing_error", "billing_hard_limit", "credit balance is too low", "usage limits"
+    "insufficient_quota",
+    "billing_error",
+    "billing_hard_limit",
+    "credit balance is too low",
+    "specified .*usage limits",
 )
 _NO_MODEL = _any("model_not_found", "not a valid model", "invalid model", "unknown model")
 _FILTERED = _any("content_filter", "content_policy", "content management policy", "flagged", "moderation")

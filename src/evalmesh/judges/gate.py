@@ -25,17 +25,17 @@ class Gate:
         self._timer: Timer | None = None
         self._due = math.inf
 
-    async def enter(self, again: bool = False) -> bool:
-        """Wait to be let in, ahead of the others if this is a retry. Return False if turned away."""
+    async def enter(self, place: int | None = None) -> bool:
+        """Wait to be let in, or return False if turned away. Only a retry may choose its place."""
         with self.lock:
             if not self._waiting:
                 if not (wait := self._admit()):
                     return True
                 self._look_in(wait)
             turn: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-            (self._waiting.appendleft if again else self._waiting.append)(turn)
+            self._waiting.insert(len(self._waiting) if place is None else place, turn)
         task = asyncio.current_task()
-        if not again:
+        if place is None:
             waiting_for_turn.add(task)
         try:
             return await turn
@@ -82,5 +82,8 @@ class Gate:
             elif admitted:
                 self._give_back()
 
-        with contextlib.suppress(RuntimeError):  # Its loop has closed.
+        try:
             turn.get_loop().call_soon_threadsafe(tell)
+        except RuntimeError:  # Its loop has closed.
+            if admitted:
+                self._give_back()

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 MAX_ASKS = 3
 """How often a question is put before an unreadable reply becomes an error."""
-MAX_THROTTLES = 20
+MAX_THROTTLES = 10
 """For one request, while the endpoint accepts others."""
 
 _OURS = ("model", "messages", "system", "stream")
@@ -56,6 +56,8 @@ class Judge:
                 _check_positive(name, count, int)
         if type(max_retries) is not int or max_retries < 0:
             raise ValueError(f"max_retries must be a whole number, 0 or more, not {max_retries!r}.")
+        if temperature is not None and not (isinstance(temperature, int | float) and temperature >= 0):
+            raise ValueError(f"temperature must be a number, 0 or more, not {temperature!r}.")
         if api_key is not None and credential is not None:
             raise ValueError("Pass api_key= or credential=, not both.")
         if not isinstance(api_key, str | None) or not isinstance(credential, str | None):
@@ -143,12 +145,14 @@ class Judge:
         """Return one reply, after as many requests as that takes."""
         quota, with_schema = line.quota, self._takes_schema
         failures = throttles = 0
+        place: int | None = None
         while True:
-            again = bool(failures or throttles)
             if self._rate is not None:
                 quota.raise_if_halted(line.identity)
-                await self._rate.gate.enter(again)
-            sent_at = await quota.wait_turn(line.identity, again)
+                await self._rate.gate.enter(place)
+            sent_at = await quota.wait_turn(line.identity, place)
+            # A first retry goes next. Later ones fall back, so that a doomed request blocks nobody.
+            place = 0 if place is None else min(4 * place + 4, 256)
             try:
                 reply = await line.send(question.system, user, question.schema if with_schema else None)
             except errors.SchemaRejected:
@@ -156,10 +160,7 @@ class Judge:
                     raise
                 with_schema = False
             except errors.Throttled as error:
-                throttles += 1
-                if not quota.throttled(sent_at, error.retry_after):
-                    quota.halt(line.identity, error)
-                    raise
+                throttles += quota.throttled(line.identity, sent_at, error)
                 if throttles >= MAX_THROTTLES:
                     raise
             except errors.Unavailable as error:

@@ -55,11 +55,11 @@ class Quota:
         self._gate = Gate(lambda: self._pacer.take(monotonic()))
         self._halts: dict[object, tuple[float, JudgeError]] = {}
 
-    async def wait_turn(self, asker: object, again: bool) -> float:
+    async def wait_turn(self, asker: object, place: int | None) -> float:
         """Return the time, once a request may be sent."""
         self.raise_if_halted(asker)
         while True:
-            admitted = await self._gate.enter(again)
+            admitted = await self._gate.enter(place)
             self.raise_if_halted(asker)
             with self._gate.lock:
                 if admitted and self._pacer.sending(now := monotonic()):
@@ -70,11 +70,13 @@ class Quota:
             self._pacer.accepted()
         self._gate.look_again()
 
-    def throttled(self, sent_at: float, retry_after: float | None) -> bool:
-        """Slow everyone down, and return whether trying again is worth it."""
+    def throttled(self, asker: object, sent_at: float, error: JudgeError) -> bool:
+        """Slow everyone down, and return whether other requests are getting through."""
         with self._gate.lock:
-            self._pacer.throttled(monotonic(), sent_at, retry_after)
-            return not self._pacer.is_hopeless
+            self._pacer.throttled(monotonic(), sent_at, error.retry_after)
+            if self._pacer.is_hopeless:
+                self.halt(asker, error)
+            return not self._pacer.is_barren
 
     def halt(self, asker: object, error: JudgeError) -> None:
         """For a moment, fail this asker's calls without a request. After that the cause may be mended."""

@@ -25,8 +25,8 @@ SLACK_SECONDS = 0.01
 """How far sending may catch up after a late timer."""
 MIN_PAUSE = 0.25
 MIN_LINGER, MAX_LINGER = 2.0, 12.0
-MAX_BARREN_PAUSES = 6
-"""Pauses in a row with nothing accepted, after which waiting longer is pointless."""
+MAX_BARREN_SECONDS = 60.0
+"""An endpoint that accepts nothing for this long is not just counting requests by the minute."""
 
 _HISTORY = 20_000
 
@@ -44,12 +44,17 @@ class Pacer:
         self._quota: float | None = None
         self._linger = MIN_LINGER
         self._saved_up = 0.0
-        self._barren = self._early = 0
+        self._barren, self._barren_since, self._early = 0, math.inf, 0
         self._patience, self._doubting = 2, False
 
     @property
+    def is_barren(self) -> bool:
+        """Nothing was accepted between the last two pauses."""
+        return self._barren > 1
+
+    @property
     def is_hopeless(self) -> bool:
-        return self._barren >= MAX_BARREN_PAUSES
+        return self.is_barren and self._paused_at - self._barren_since > MAX_BARREN_SECONDS
 
     def take(self, now: float) -> float:
         """Return 0 if a request may go now, or else the seconds until one may."""
@@ -87,10 +92,10 @@ class Pacer:
             if sent_at < self._resumed_at:  # A late echo of what caused the last pause.
                 return
             self._last_paused_at, self._paused_at = self._paused_at, now
-            self._barren += 1
+            self._barren, self._barren_since = self._barren + 1, self._barren_since if self._barren else now
         self._pausing_for.append(sent_at)
         if retry_after is None:
-            retry_after = backoff(max(self._barren, 1), 1.0, 2.0, 30.0, False)
+            retry_after = backoff(max(self._barren, 1), 1.0, 2.0, 8.0, False)
         self._resumes_at = max(self._resumes_at, now + max(retry_after, MIN_PAUSE))
 
     def _resume(self, now: float) -> None:
@@ -98,7 +103,7 @@ class Pacer:
         self._early = self._early + 1 if self._paused_at - self._resumed_at < MIN_LINGER else 0
         if self._quota is None and self._were_strays():
             self._doubting = True
-        elif self._quota is not None and self._early >= self._patience and self._barren < 2:
+        elif self._quota is not None and self._early >= self._patience and not self.is_barren:
             self._quota, self._rate, self._doubting = None, FIRST_RATE, True
         else:
             if self._doubting:

@@ -1,0 +1,256 @@
+"""What each fault of an endpoint becomes."""
+
+import asyncio
+import email.utils
+import json
+import time
+from dataclasses import dataclass
+
+import pytest
+from aiohttp import web
+
+from evalmesh import BatchStopped, Usage, async_evaluator, blocking_evaluator, resilient_evaluator
+from evalmesh.evaluators import Coherence
+from evalmesh.judges import Judge, limits, pacing
+from evalmesh.judges.failures import classify
+from evalmesh.judges.transport import MAX_REPLY_BYTES
+from tests.judges.endpoint import KEY, failure, page
+from tests.services import free_port
+
+
+def rows(count):
+    return [{"response": f"row {number}."} for number in range(1, count + 1)]
+
+
+def outcomes(judge, count, factory=async_evaluator):
+    with factory(Coherence(judge)) as evaluator:
+        return [batch.results[0] for batch in evaluator.run_many(rows(count))]
+
+
+def outcome(judge):
+    return blocking_evaluator(Coherence(judge)).run(rows(1)[0]).batch.results[0]
+
+
+def test_an_unreadable_verdict_is_an_error_that_keeps_the_reply(serve, model, make_evaluator):
+    endpoint = serve(lambda request: "Let me get back to you." if "row 3" in request.text else None)
+    *good, bad = outcomes(endpoint.judge(model), 3, make_evaluator)
+    assert [each.status for each in (*good, bad)] == ["passed", "passed", "error"]
+    assert (bad.error.kind, bad.error.final, bad.value.score) == ("unreadable_verdict", False, None)
+    assert bad.error.details == {"reply": "Let me get back to you."}
+    assert len(endpoint.requests) == 5
+    assert (good[0].usage, bad.usage) == (Usage(100, 10), Usage(300, 30))
+
+
+def test_a_second_ask_says_what_was_wrong(serve):
+    endpoint = serve(lambda request: {"verdict": "perhaps"} if request.attempt == 1 else {"verdict": "no"})
+    result = outcome(endpoint.judge())
+    assert (result.status, result.usage) == ("failed", Usage(200, 20))
+    assert 'exactly one of "yes", "no"' in endpoint.requests[1].text
+
+
+def test_throttling_is_not_failure(serve):
+    def script(request):
+        if request.attempt == 1 and any(f"row {number}." in request.text for number in range(4, 21, 4)):
+            return failure(429, retry_after=1)
+
+    endpoint = serve(script)
+    assert [each.status for each in outcomes(endpoint.judge(max_retries=0), 20)] == ["passed"] * 20
+    first, second = (request.time for request in endpoint.requests if "row 4." in request.text)
+    assert second - first >= 1
+
+
+@pytest.mark.parametrize("status", [200, 403, 502])
+def test_one_bad_reply_loses_one_row(serve, status):
+    endpoint = serve(lambda request: page(status) if "row 4" in request.text else None)
+    results = outcomes(endpoint.judge(), 5)
+    assert [each.status for each in results] == ["passed"] * 3 + ["error", "passed"]
+    assert "Down for maintenance" in results[3].error.message
+
+
+def test_nothing_is_sent_that_the_user_did_not_set(serve):
+    endpoint = serve(
+        lambda r: failure(400, "Unsupported: 'temperature'.") if "temperature" in r.body else None
+    )
+    assert outcome(endpoint.judge()).status == "passed"
+    assert set(endpoint.requests[0].body) == {"model", "messages", "response_format"}
+    error = outcome(endpoint.judge(temperature=0)).error
+    assert (error.kind, error.fatal) == ("judge_misconfigured", True)
+    assert outcome(endpoint.judge()).status == "passed"
+
+
+@dataclass
+class Basket:
+    fruit: str
+    count: int
+
+
+class PlainBasket:
+    def __init__(self):
+        self.fruit, self.count = "pear", 3
+
+
+@pytest.mark.parametrize("output", [{"fruit": "pear", "count": 3}, Basket("pear", 3), PlainBasket()])
+def test_structured_output_reaches_the_judge_whole(serve, output):
+    endpoint = serve()
+    Coherence(endpoint.judge()).score(output)
+    assert '{"fruit":"pear","count":3}' in endpoint.requests[0].text
+
+
+def test_a_passing_failure_is_retried_and_a_lasting_one_is_final(serve, model):
+    endpoint = serve(
+        lambda request: failure(529 if request.is_anthropic else 500) if request.attempt < 4 else None
+    )
+    assert outcome(endpoint.judge(model)).status == "passed"
+    endpoint = serve(lambda request: failure(503, "Overloaded."))
+    (result,) = outcomes(endpoint.judge(model, max_retries=2), 1, resilient_evaluator)
+    assert (result.error.kind, result.error.final, result.error.fatal) == ("judge_unavailable", True, False)
+    assert len(endpoint.requests) == 3  # The resilience layer adds none.
+
+
+def test_an_endpoint_that_is_silent_or_absent_is_named(serve):
+    endpoint = serve(lambda request: asyncio.sleep(60))
+    assert "within 0.05 s" in outcome(endpoint.judge(timeout_seconds=0.05, max_retries=1)).error.message
+    url = f"http://127.0.0.1:{free_port()}/v1"
+    assert f"{url}/chat/completions cannot be reached" in outcome(endpoint.judge(base_url=url)).error.message
+
+
+def test_a_reply_that_breaks_off_is_asked_for_again(serve):
+    def script(request):
+        if request.attempt == 1:
+            response = web.Response(body=b'{"choi', headers={"Content-Length": "500"})
+            response.force_close()
+            return response
+
+    assert outcome(serve(script).judge()).status == "passed"
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_a_huge_reply_is_refused(serve, compressed):
+    def script(request):
+        response = request.reply("x" * MAX_REPLY_BYTES)
+        if compressed:
+            response.enable_compression(web.ContentCoding.gzip)
+        return response
+
+    assert "more than 4 MiB" in outcome(serve(script).judge(max_retries=0)).error.message
+
+
+@pytest.mark.parametrize(
+    ("model", "stop", "message", "kind"),
+    [
+        ("openai/m", "length", {}, "judge_cut_off"),
+        ("openai/m", "content_filter", {}, "judge_refused"),
+        ("openai/m", "stop", {"refusal": "I will not."}, "judge_refused"),
+        ("anthropic/m", "max_tokens", {}, "judge_cut_off"),
+        ("anthropic/m", "refusal", {}, "judge_refused"),
+    ],
+)
+def test_a_refusal_or_a_cut_off_says_so(serve, model, stop, message, kind):
+    endpoint = serve(lambda request: request.reply('{"verdict": "yes"}', stop, **message))
+    result = outcome(endpoint.judge(model))
+    assert (result.error.kind, result.error.final, result.usage) == (kind, False, Usage(100, 10))
+    assert len(endpoint.requests) == 1
+
+
+def test_an_endpoint_without_schemas_is_asked_in_words(serve, model):
+    complaint = "response_format / output_config.format is not supported"
+    endpoint = serve(lambda request: failure(400, complaint) if request.schema else {"verdict": "yes"})
+    assert [each.status for each in outcomes(endpoint.judge(model), 3, blocking_evaluator)] == ["passed"] * 3
+    assert [bool(request.schema) for request in endpoint.requests] == [True, False, False, False]
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "kind"),
+    [
+        (401, "invalid_api_key", "judge_key"),
+        (404, "model_not_found", "judge_model"),
+        (429, "insufficient_quota", "judge_credit"),
+    ],
+)
+def test_a_fatal_fault_stops_a_batch_early(serve, status, code, kind):
+    endpoint = serve(lambda request: failure(status, "The provider's words.", code=code))
+    with pytest.raises(BatchStopped, match="The provider's words") as stopped:
+        outcomes(endpoint.judge(), 5000)
+    assert stopped.value.kind == kind
+    assert len(endpoint.requests) <= 2 * pacing.FIRST_BURST
+
+
+def test_after_a_fatal_fault_calls_fail_at_once_and_then_recover(serve, monkeypatch):
+    monkeypatch.setattr(limits, "HALT_SECONDS", 1000)
+    endpoint = serve(lambda request: failure(404) if request.body["model"] == "new" else None)
+    judge = endpoint.judge("openai/new")
+    assert [outcome(judge).error.kind for _ in range(5)] == ["judge_model"] * 5
+    assert len(endpoint.requests) == 1
+    assert outcome(endpoint.judge("openai/other")).status == "passed"
+    endpoint.script = None
+    monkeypatch.setattr(limits, "monotonic", lambda: time.monotonic() + 1000)
+    assert outcome(judge).status == "passed"
+
+
+def test_endless_throttling_ends_in_errors(serve, monkeypatch):
+    monkeypatch.setattr(pacing, "MAX_BARREN_SECONDS", 0.1)
+    endpoint = serve(lambda request: failure(429, retry_after=0))
+    assert {each.error.kind for each in outcomes(endpoint.judge(), 200)} == {"judge_throttled"}
+    assert len(endpoint.requests) < 200
+
+
+def test_a_spell_of_throttling_is_waited_out(serve, monkeypatch):
+    monkeypatch.setattr(pacing, "MIN_PAUSE", 0.001)
+    endpoint = serve(lambda request: failure(429, retry_after=0) if request.attempt < 25 else None)
+    assert outcome(endpoint.judge()).status == "passed"
+
+
+def test_a_row_that_is_always_throttled_blocks_no_others(serve, monkeypatch):
+    monkeypatch.setattr("evalmesh.judges.judge.MAX_THROTTLES", 3)
+    endpoint = serve(lambda request: failure(429, retry_after=0) if "row 1." in request.text else None)
+    first, *others = outcomes(endpoint.judge(), 60)
+    assert first.error.kind == "judge_throttled"
+    assert {each.status for each in others} == {"passed"}
+
+
+def test_a_missing_key_is_an_error_before_any_request(serve, model, monkeypatch):
+    endpoint = serve()
+    judge, variable = Judge(model, base_url=endpoint.url), f"{model.partition('/')[0].upper()}_API_KEY"
+    error = outcome(judge).error
+    assert error.fatal and variable in error.message and not endpoint.requests
+    monkeypatch.setenv(variable, KEY)
+    assert outcome(judge).status == "passed"
+
+
+def error_body(message, **fields):
+    return json.dumps({"error": {"message": message, **fields}})
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "kind"),
+    [
+        (400, f"[{error_body('API key not valid. Please pass a valid API key.')}]", "judge_key"),
+        (403, error_body("Your key may not use this.", type="permission_error"), "judge_key"),
+        (400, error_body("Your credit balance is too low to access the API."), "judge_credit"),
+        (402, error_body("Insufficient credits."), "judge_credit"),
+        (429, error_body("Quota exceeded.", details=[{"retryDelay": "7200s"}]), "judge_credit"),
+        (429, error_body("You exceeded your current quota, check your plan and billing."), "judge_throttled"),
+        (404, '{"error": "model not found, try pulling it first"}', "judge_model"),
+        (400, error_body("x/y is not a valid model ID"), "judge_model"),
+        (400, error_body("Too many tokens.", code="context_length_exceeded"), "judge_rejected"),
+        (400, error_body("prompt is too long: 300000 tokens > 200000 maximum"), "judge_rejected"),
+        (429, error_body("Request too large for gpt-4o on tokens per min"), "judge_rejected"),
+        (400, error_body("The response was filtered.", code="content_filter"), "judge_refused"),
+        (403, error_body("This model requires moderation. Your input was flagged."), "judge_refused"),
+        (200, error_body("Rate limited upstream.", code=429), "judge_throttled"),
+        (408, "", "judge_unavailable"),
+        (422, "[]", "judge_rejected"),
+    ],
+)
+def test_providers_complaints_are_told_apart(status, body, kind):
+    assert classify("It", status, {}, body).kind == kind
+
+
+def test_retry_after_is_read_in_each_form():
+    def wait(**headers):
+        return classify("It", 429, {k.replace("_", "-"): v for k, v in headers.items()}, "").retry_after
+
+    assert wait(retry_after="2") == 2
+    assert wait(retry_after="2", retry_after_ms="1500") == 1.5
+    assert 30 < wait(retry_after=email.utils.formatdate(time.time() + 60, usegmt=True)) <= 60
+    assert [wait(retry_after=junk) for junk in ("soon", "-1", "nan", "inf")] == [None] * 4
