@@ -1,3 +1,9 @@
+from .backends.celery import CeleryBackend as CeleryBackend
+from .backends.celery import CeleryConfig as CeleryConfig
+from .backends.ray import RayBackend as RayBackend
+from .backends.ray import RayConfig as RayConfig
+from .backends.temporal import TemporalBackend as TemporalBackend
+from .backends.temporal import TemporalConfig as TemporalConfig
 from .backends.threads import ThreadPoolBackend as ThreadPoolBackend
 from .backends.threads import ThreadPoolConfig as ThreadPoolConfig
 from .core.authoring import EvalBuilder as EvalBuilder

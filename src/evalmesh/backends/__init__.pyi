@@ -1,3 +1,9 @@
+from .celery import CeleryBackend as CeleryBackend
+from .celery import CeleryConfig as CeleryConfig
+from .ray import RayBackend as RayBackend
+from .ray import RayConfig as RayConfig
+from .temporal import TemporalBackend as TemporalBackend
+from .temporal import TemporalConfig as TemporalConfig
 from .threads import ThreadPoolBackend as ThreadPoolBackend
 from .threads import ThreadPoolConfig as ThreadPoolConfig
 from .urls import from_url as from_url

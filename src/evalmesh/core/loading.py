@@ -25,6 +25,10 @@ in_progress: list[LoadedFile] = []
 _loaded: dict[Path, LoadedFile] = {}
 
 
+def loaded_files() -> list[LoadedFile]:
+    return list(_loaded.values())
+
+
 def constructed(evaluation: object) -> None:
     if in_progress:
         in_progress[-1].constructed.append(evaluation)

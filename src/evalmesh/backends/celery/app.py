@@ -1,0 +1,26 @@
+"""The Celery app of a caller, and of `evalmesh worker`."""
+
+from celery import Celery
+
+from evalmesh.backends.celery.config import CeleryConfig
+
+TASK = "evalmesh.score"
+TIMEOUT_SECONDS = 5.0
+
+
+def make_app(config: CeleryConfig) -> Celery:
+    app = Celery("evalmesh", set_as_current=False, fixups=[])
+    app.conf.update(
+        # The _read_ and _write_ settings, since CELERY_BROKER_URL would overrule a plain broker_url.
+        broker_read_url=config.broker_url,
+        broker_write_url=config.broker_url,
+        broker_use_ssl=config.tls_for(config.broker_url),
+        broker_connection_timeout=TIMEOUT_SECONDS,
+        broker_connection_max_retries=None,
+        broker_connection_retry_on_startup=True,
+        task_default_queue=config.queue,
+        task_ignore_result=True,
+        worker_enable_remote_control=False,
+        worker_prefetch_multiplier=1,
+    )
+    return app

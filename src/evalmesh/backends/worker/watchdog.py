@@ -1,0 +1,75 @@
+"""Ends a worker process that an evaluation has spoilt, so that a fresh one takes its place.
+
+The thread pool gives up on an evaluation that hangs, but cannot stop it. That does no harm unless it
+holds the GIL, as a runaway regular expression does, or spins for ever.
+"""
+
+import faulthandler
+import os
+import threading
+import time
+
+from evalmesh.core.job import Columns
+from evalmesh.runtime.timers import clock
+
+GRACE_SECONDS = 5.0
+
+_TICK_SECONDS = 1.0
+_STANDARD_ERROR = 2
+
+
+class Watchdog:
+    def __init__(self, may_exit: bool) -> None:
+        self._may_exit = may_exit
+        self._changed = threading.Condition(threading.Lock())
+        self._timeouts: list[float] = []
+        self._armed_for = 0.0
+        self._ticking = self._timed_out = False
+        self._idle_cpu: float | None = None
+
+    def enter(self, timeout: float) -> None:
+        with self._changed:
+            self._timeouts.append(timeout)
+            self._idle_cpu = None
+            if self._may_exit and timeout > self._armed_for:
+                self._arm(timeout)
+                if not self._ticking:
+                    self._ticking = True
+                    clock.call_later(_TICK_SECONDS, self._tick)
+
+    def leave(self, timeout: float, columns: Columns) -> None:
+        errors = [cell[0].error for cells in columns for cell in cells]
+        with self._changed:
+            self._timeouts.remove(timeout)
+            self._timed_out |= any(error.kind == "timeout" for error in filter(None, errors))
+            self._changed.notify_all()
+
+    def wait_until_idle(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._timeouts)
+
+    def _arm(self, timeout: float) -> None:
+        """This timer runs in C, so it goes off, with a traceback, even if Python never runs again."""
+        self._armed_for = timeout
+        if timeout:
+            faulthandler.dump_traceback_later(timeout + GRACE_SECONDS, exit=True, file=_STANDARD_ERROR)
+        else:
+            faulthandler.cancel_dump_traceback_later()
+
+    def _tick(self) -> None:
+        with self._changed:
+            self._arm(max(self._timeouts, default=0.0))
+            if self._timed_out and not self._timeouts:
+                self._exit_if_spinning()
+            self._ticking = bool(self._timeouts) or self._timed_out
+            if self._ticking:
+                clock.call_later(_TICK_SECONDS, self._tick)
+
+    def _exit_if_spinning(self) -> None:
+        before, self._idle_cpu = self._idle_cpu, time.process_time()
+        if before is None:
+            return
+        if self._idle_cpu - before > _TICK_SECONDS / 10:
+            os.write(_STANDARD_ERROR, b"An evaluation that timed out still spins. Replacing its process.\n")
+            os._exit(1)
+        self._timed_out = False
