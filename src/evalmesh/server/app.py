@@ -14,7 +14,7 @@ from litestar.params import FromPath
 from evalmesh.server import api, signing_in
 from evalmesh.server.access import Access
 from evalmesh.server.guard import Guard
-from evalmesh.server.pages import catalog, compare, run, runs
+from evalmesh.server.pages import breakdown, catalog, compare, run, runs
 from evalmesh.server.render import ASSETS
 from evalmesh.server.responses import TOO_LARGE, AnyRequest, refusal
 from evalmesh.store import Store, StoreError, wire
@@ -25,7 +25,7 @@ _log = logging.getLogger("evalmesh.server")
 def create_app(store: Store, token: str | None = None) -> Guard:
     """Without a token, it answers only requests that are addressed to localhost."""
     access = Access(token) if (token := wire.usable_token(token)) else None
-    pages = [health, asset, *catalog.ROUTES, *compare.ROUTES, *run.ROUTES, *runs.ROUTES]
+    pages = [health, asset, *breakdown.ROUTES, *catalog.ROUTES, *compare.ROUTES, *run.ROUTES, *runs.ROUTES]
     pages += signing_in.ROUTES if access else []
     app = Litestar(
         [api.router, Router("/", route_handlers=pages, include_in_schema=False)],

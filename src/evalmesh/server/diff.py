@@ -11,6 +11,7 @@ Marked = list[tuple[bool, str]]
 """Stretches of a text, each with whether it is absent from the other text."""
 
 _LONGEST = 20_000
+_CONTEXT = 200
 # Chinese and Japanese have no spaces, so each of their characters is a word.
 _TOKEN = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]|[^\W\u3040-\u30ff\u4e00-\u9fff]+|\s+|.", re.DOTALL)
 
@@ -22,7 +23,16 @@ def mark(before: Any, after: Any) -> tuple[Marked, Marked]:
     for kind, old_start, old_end, new_start, new_end in Indel.opcodes(old, new).as_list():
         _extend(left, kind != "equal", "".join(old[old_start:old_end]))
         _extend(right, kind != "equal", "".join(new[new_start:new_end]))
-    return left, right
+    return (_abridged(left), _abridged(right)) if old != new else (left, right)
+
+
+def _abridged(marked: Marked) -> Marked:
+    """Leave out the middle of each long stretch that is the same, so that the changes stay in sight."""
+    gap = " [\N{HORIZONTAL ELLIPSIS}] "
+    return [
+        (changed, text if changed or len(text) < 3 * _CONTEXT else text[:_CONTEXT] + gap + text[-_CONTEXT:])
+        for changed, text in marked
+    ]
 
 
 def _extend(marked: Marked, changed: bool, text: str) -> None:

@@ -64,6 +64,13 @@ def clip(value: Any, length: int = 240) -> str:
     return whole if len(whole) <= length else whole[:length] + "\N{HORIZONTAL ELLIPSIS}"
 
 
+def preview(value: Any) -> str:
+    """A line for a table's cell. Of a chat, that is its last message."""
+    if shape(value) == "chat":
+        value = value[-1]["content"]
+    return clip(value)
+
+
 def in_full(value: Any) -> str:
     whole = text(value, indent=2)
     if (rest := len(whole) - LONGEST_TEXT) <= 0:
@@ -96,6 +103,7 @@ _ALL: list[Callable[..., str]] = [
     percent,
     duration,
     clip,
+    preview,
     in_full,
     shape,
     segment,

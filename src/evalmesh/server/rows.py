@@ -6,15 +6,35 @@ from typing import Any
 
 from evalmesh.core.outcome import ERROR, SKIPPED, Outcome
 from evalmesh.experiments.items import holds_expected
-from evalmesh.store.types import Entry, Item, ItemStatus, MetricSummary, Run, Step
+from evalmesh.store.types import Entry, Item, ItemStatus, MetricSummary, Run, Step, Summary
 
 MOST_COLUMNS = 12
 
 _BEST_FIRST = list(map(ItemStatus, ["passed", "measured", "failed", "error", "skipped", "pending"]))
 
 
-def statuses(run: Run) -> dict[ItemStatus, int]:
-    return {status: run.summary.statuses.get(status, 0) for status in _BEST_FIRST}
+def statuses(summary: Summary) -> dict[ItemStatus, int]:
+    return {status: summary.statuses.get(status, 0) for status in _BEST_FIRST}
+
+
+def success_rate(summary: Summary) -> float | None:
+    """Errors count against it, so that a broken check never looks safe."""
+    passed, _, failed, errors, *_ = statuses(summary).values()
+    return passed / (passed + failed + errors) if passed + failed else None
+
+
+def figures(summary: Summary) -> dict[str, Any]:
+    """A summary as one row of an export."""
+    row: dict[str, Any] = {"items": summary.total}
+    for metric in summary.metrics:
+        row |= {f"{metric.name}.{key}": getattr(metric, key) for key in ("mean", "pass_rate", "coverage")}
+    return row
+
+
+def counterpart(summary: Summary, metric: MetricSummary) -> MetricSummary | None:
+    """An evaluation that scored none of a group has none of its metrics' names there."""
+    same = (each for each in summary.metrics if each.evaluation == metric.evaluation)
+    return next((each for each in same if each.metric == metric.metric or not each.scored), None)
 
 
 class Roles:
@@ -52,12 +72,12 @@ def is_classified(run: Run, metric: MetricSummary) -> bool:
     return bool(metric.labels) and (metric.mean is None or (evaluation is not None and not evaluation.ranked))
 
 
-def gist(value: Any) -> list[tuple[str | None, Any]]:
+def gist(value: Any, named: bool = False) -> list[tuple[str | None, Any]]:
     """Return a few named values for a table's cell. The only one needs no name."""
     if not isinstance(value, dict):
         return [] if value is None else [(None, value)]
     pairs = [pair for pair in islice(value.items(), 5) if pair[0] != "id"]
-    return [(None, pairs[0][1])] if len(pairs) == 1 else pairs
+    return [(None, pairs[0][1])] if len(pairs) == 1 and not named else pairs
 
 
 def outcome(item: Item, metric: MetricSummary) -> Outcome | None:
@@ -88,7 +108,7 @@ def step(run: Run, evaluation: str) -> Step | None:
 
 def dataset(run: Run) -> str:
     """Runs on one file belong together even when its answers, and so its id, differ each time."""
-    return run.dataset_name or run.dataset_id[:8]
+    return run.dataset_name or (run.dataset_id and f"data {run.dataset_id[:6]}")
 
 
 def filled(roles: Roles, items: Sequence[Item], metric: MetricSummary | None) -> tuple[bool, bool, bool]:

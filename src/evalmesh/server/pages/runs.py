@@ -62,13 +62,8 @@ def _summaries(store: Store, view: RunsView) -> Iterator[dict[str, Any]]:
         if not (runs := store.runs(view.query(offset, 100))):
             return
         for run in runs:
-            row = {name: getattr(run, name) for name in ("id", "name", "status", "created_at", "total")}
-            row["dataset"] = rows.dataset(run)
-            for metric in run.summary.metrics:
-                row |= {
-                    f"{metric.name}.{key}": getattr(metric, key) for key in ("mean", "pass_rate", "coverage")
-                }
-            yield row
+            row = {name: getattr(run, name) for name in ("id", "name", "status", "created_at")}
+            yield {**row, "dataset": rows.dataset(run), **rows.figures(run.summary)}
 
 
 # Given two paths, one handler would be wrapped for its thread twice.

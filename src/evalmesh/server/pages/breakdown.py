@@ -1,0 +1,33 @@
+"""A run's metrics for each value of a field."""
+
+from typing import Any
+
+from litestar import Response, get
+from litestar.params import FromPath
+
+from evalmesh.experiments.results import Experiment
+from evalmesh.server import rows
+from evalmesh.server.api import store_of
+from evalmesh.server.pages.views import View
+from evalmesh.server.responses import AnyRequest, page, table_download
+
+
+class BreakdownView(View, kw_only=True):
+    by: str | None = None
+
+
+@get("/runs/{reference:str}/breakdown", sync_to_thread=True)
+def breakdown_page(request: AnyRequest, reference: FromPath[str]) -> Response[Any]:
+    store, view = store_of(request.app.state), BreakdownView.of(request)
+    run = store.run(reference)
+    try:
+        groups = Experiment(store, run).breakdown(view.by) if view.by else {}
+    except ValueError as error:
+        return page(request, "breakdown.html", 400, run=run, view=view, groups={}, problem=str(error))
+    if view.export:
+        table = ({"group": value, **rows.figures(summary)} for value, summary in groups.items())
+        return table_download(f"{run.name} by {view.by}", view.export, table)
+    return page(request, "breakdown.html", run=run, view=view, groups=groups, problem="")
+
+
+ROUTES = [breakdown_page]
