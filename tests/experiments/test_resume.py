@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from evalmesh import simple_eval
-from evalmesh.evaluators import Coherence
+from evalmesh.evaluators import Coherence, RegexSearch
 from evalmesh.experiments import Experiment, RunBusy, evaluate
 from tests.judges.endpoint import Endpoint
 
@@ -131,3 +131,12 @@ def test_a_run_cannot_be_resumed_while_it_runs():
     release.set()
     thread.join()
     assert Experiment.get("latest").status == "completed"
+
+
+def test_an_odd_item_that_is_all_that_is_left_does_not_rebind_the_run():
+    def answer(inputs):
+        return {"error": "An apology."} if inputs["n"] == 7 else {"reply": "A"}
+
+    first = evaluate(rows(range(8)), answer, [RegexSearch("A")], max_workers=1)
+    again = evaluate(rows(range(8)), answer, [RegexSearch("A")], resume=first)
+    assert again.status == "completed" and again.summary.metrics[0].coverage == "7 of 8 scored, 1 error"

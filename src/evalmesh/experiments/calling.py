@@ -78,7 +78,7 @@ def evaluate(
         raise ValueError("There is nothing to run. Give evaluators, a task, or both.")
     if _one("dataset or dataset_id", dataset, dataset_id) is None:
         raise ValueError("Give a dataset or a dataset_id.")
-    if _one("name or name_prefix", name, name_prefix) is not None and name is None:
+    if _one("name or name_prefix", name, name_prefix) is not None and name is None and resume is None:
         name = f"{name_prefix} {datetime.now():%Y-%m-%d %H:%M:%S}"
 
     store, mapping = current_store(server_url, api_key), score_fn_kwargs_mapping or {}
@@ -91,9 +91,8 @@ def evaluate(
     if project or "project_id" not in details:
         details |= project_details(store, project)
     if earlier is None:
-        details.setdefault(
-            "suite", Path(sys._getframe(1).f_code.co_filename).resolve().parent.name or "default"
-        )
+        script = Path(sys._getframe(1).f_globals.get("__file__") or "notebook")
+        details.setdefault("suite", script.absolute().parent.name or "default")
         details.setdefault("name", Path(details["dataset_name"]).stem or details["suite"])
     trial = Trial(
         rows=rows,

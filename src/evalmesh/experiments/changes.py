@@ -1,8 +1,9 @@
 """How one metric changed between two runs, over the items that both of them scored."""
 
 import math
-from operator import itemgetter
-from typing import Literal
+from itertools import compress
+from operator import itemgetter, ne
+from typing import Any, Literal
 
 import msgspec
 
@@ -43,45 +44,41 @@ def measure(
     change: MetricChange, baseline: MetricColumn, candidate: MetricColumn, partners: dict[int, int]
 ) -> None:
     """Fill in `change`, but for the correction and the verdict."""
-    index_of = {position: index for index, position in enumerate(baseline.positions)}
-    olds = list(map(index_of.get, map(partners.get, candidate.positions)))  # type: ignore[arg-type]
-    news = [new for new, old in enumerate(olds) if old is not None]
-    kept = [old for old in olds if old is not None]
-    verdicts = [baseline.verdicts[old] for old in kept], [candidate.verdicts[new] for new in news]
-    before: list[float]
-    after: list[float]
-    if kept and "m" not in verdicts[0] and "m" not in verdicts[1]:
+    index_of = dict(zip(baseline.positions, range(len(baseline.positions)), strict=True))
+    found = list(map(index_of.get, map(partners.get, candidate.positions)))  # type: ignore[arg-type]
+    olds = [old for old in found if old is not None]
+    news = [new for new, old in enumerate(found) if old is not None]
+    change.pairs = len(olds)
+    if olds and _all_verdicts(baseline, olds) and _all_verdicts(candidate, news):
         change.measure = "pass rate"
-        before, after = ([1.0 if letter == "p" else 0.0 for letter in each] for each in verdicts)
-    else:
-        change.pairs = len(kept)
-        values = zip(
-            kept,
-            news,
-            map(baseline.values.__getitem__, kept),
-            map(candidate.values.__getitem__, news),
-            strict=True,
-        )
-        numeric = [
-            (old, new, was, now) for old, new, was, now in values if was is not None and now is not None
-        ]
-        kept, news, before, after = (list(map(itemgetter(part), numeric)) for part in range(4))
-    if not kept:
+    before, after = _values(baseline, olds, change), _values(candidate, news, change)
+    if None in before or None in after:  # A label alone has no value.
+        numeric = [was is not None and now is not None for was, now in zip(before, after, strict=True)]
+        olds, news, before, after = (list(compress(each, numeric)) for each in (olds, news, before, after))
+    if not olds:
         return
-    count = change.pairs = len(kept)
+    count = change.pairs = len(olds)
     change.baseline, change.candidate = sum(before) / count, sum(after) / count
     direction = 1 if change.higher_is_better or change.measure == "pass rate" else -1
     moved = [
-        ((now - was) * direction, baseline.positions[old], candidate.positions[new])
-        for old, new, was, now in zip(kept, news, before, after, strict=True)
+        ((after[at] - before[at]) * direction, baseline.positions[olds[at]], candidate.positions[news[at]])
+        for at in compress(range(count), map(ne, before, after))
         # Rounding noise, were it always in one direction, would count as significant.
-        if was != now and not math.isclose(was, now)
+        if not math.isclose(before[at], after[at])
     ]
-    change.worse = [(old, new) for gain, old, new in sorted(moved, key=itemgetter(0)) if gain < 0]
-    change.better = [
-        (old, new) for gain, old, new in sorted(moved, key=itemgetter(0), reverse=True) if gain > 0
-    ]
-    _test(change, [gain * direction for gain, _, _ in moved])
+    gain = itemgetter(0)
+    change.worse = [each[1:] for each in sorted(moved, key=gain) if gain(each) < 0]
+    change.better = [each[1:] for each in sorted(moved, key=gain, reverse=True) if gain(each) > 0]
+    _test(change, [gain(each) * direction for each in moved])
+
+
+def _all_verdicts(column: MetricColumn, indexes: list[int]) -> bool:
+    return "m" not in column.verdicts or "m" not in map(column.verdicts.__getitem__, indexes)
+
+
+def _values(column: MetricColumn, indexes: list[int], change: MetricChange) -> list[Any]:
+    values = list(map("p".__eq__, column.verdicts)) if change.measure == "pass rate" else column.values
+    return list(map(values.__getitem__, indexes))
 
 
 def _test(change: MetricChange, differences: list[float]) -> None:

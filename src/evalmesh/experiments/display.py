@@ -62,6 +62,10 @@ def describe_run(store: Store, run: Run) -> str:
             if run.task or source != f"inputs.{name}"
         ]
         notes += [f"{step.name} read {', '.join(bound)}"] * bool(bound)
+    sources = [source for step in run.evaluations for source in step.bindings.values()]
+    if run.task and all(step.bindings for step in run.evaluations) and sources:
+        unread = not any(source.startswith("outputs") or source.endswith("(item)") for source in sources)
+        notes += ["No evaluation reads the task's output. Map a parameter to it."] * unread
     for part in (notes, _errors(store, run)):
         lines += ["", *part] if part else []
     return "\n".join(map(printable, lines)).rstrip()

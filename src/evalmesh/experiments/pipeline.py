@@ -14,7 +14,7 @@ from evalmesh.core.backend import Backend
 from evalmesh.core.evaluation import Evaluation
 from evalmesh.core.job import CANCELLED, Bulk, Columns, Job
 from evalmesh.core.outcome import Cell, erred
-from evalmesh.experiments.binding import Binder, Plan
+from evalmesh.experiments.binding import Plan
 from evalmesh.experiments.probation import Probation
 from evalmesh.experiments.recorder import SAVE_SECONDS, Recorder
 from evalmesh.experiments.stage import Stage
@@ -35,17 +35,17 @@ Start = tuple[Item, list[Cell | None]]
 
 class Pipeline:
     def __init__(
-        self, store: Store, run: Run, token: str, task: Task | None, binder: Binder, backend: Backend
+        self, store: Store, run: Run, token: str, task: Task | None, probation: Probation, backend: Backend
     ) -> None:
         self.done = 0
         self._store, self._run, self._token = store, run, token
-        self._task, self._binder, self._backend = task, binder, backend
+        self._task, self._probation, self._backend = task, probation, backend
         self._news, self._stopping = threading.Event(), False
         self._arrived: deque[tuple[Callable[[Job, Columns], None], Job, Columns]] = deque()
         self._in_flight: dict[int, Work] = {}
+        self._ready: deque[Work] = deque()
         self._plan: Plan | None = None
-        self._probation = Probation(binder, run.total)
-        self._indexes = {evaluation.name: index for index, evaluation in enumerate(binder.evaluations)}
+        self._indexes = {step.name: index for index, step in enumerate(run.evaluations)}
         self._everything = tuple(self._indexes.values())
         self._scoring: dict[tuple[int, ...], Stage] = {}
         self._calling = [self._stage([task.evaluation], self._called, exported=False)] if task else []
@@ -81,6 +81,7 @@ class Pipeline:
             room = self._room() if more else 0
             if room:
                 more = self._admit(list(islice(source, room))) == room
+            self._prepare()
             for stage in self._stages():
                 stage.window.raise_if_stopped()
                 stage.send()
@@ -89,7 +90,7 @@ class Pipeline:
             if monotonic() >= sweep_at:
                 self._sweep()
                 sweep_at = monotonic() + SAVE_SECONDS
-            if not room:
+            if not room and not self._ready:
                 self._news.wait(SAVE_SECONDS / 2)
 
     def _wind_down(self) -> None:
@@ -132,7 +133,8 @@ class Pipeline:
             return 0
         if self._plan is None and self._everything:
             return max(0, TRIAL_CALLS - len(self._in_flight))
-        return max(0, self._backend.profile.max_records - sum(len(stage.queue) for stage in self._stages()))
+        waiting = len(self._ready) + sum(len(stage.queue) for stage in self._stages())
+        return max(0, self._backend.profile.max_records - waiting)
 
     def _admit(self, starts: list[Start]) -> int:
         task = self._task
@@ -144,7 +146,7 @@ class Pipeline:
             if task is not None and item.task_status is None:
                 self._calling[0].queue.append((work, task.record(item)))
             else:
-                self._score(work)
+                self._ready.append(work)
         return len(starts)
 
     def _collect(self) -> None:
@@ -159,18 +161,21 @@ class Pipeline:
             self._release(work)
 
     def _called(self, job: Job, columns: Columns) -> None:
-        ended = []
         for position, (outcome,) in zip(job.positions, columns[0], strict=True):
             if outcome.error is None or outcome.error.kind != CANCELLED.kind:
                 work = self._changed[position] = self._in_flight[position]
                 settle_task(work.item, outcome)
-                ended.append(work)
-        for work in ended:  # Only now, since a binding mistake must lose no output.
-            if work.item.error is not None:
-                self._finish(work)
-                self._release(work)
-            elif not self._stopping:
-                self._score(work)
+                if work.item.error is None:
+                    self._ready.append(work)
+                else:
+                    self._finish(work)
+                    self._release(work)
+
+    def _prepare(self) -> None:
+        """Mapping functions run here and may be slow, so the loop gets its turn in between."""
+        until = monotonic() + SAVE_SECONDS / 2
+        while self._ready and monotonic() < until:
+            self._score(self._ready.popleft())
 
     def _score(self, work: Work) -> None:
         cells, plan = work.cells, self._plan
@@ -197,8 +202,8 @@ class Pipeline:
             for step, bindings in zip(self._run.evaluations, self._plan.bindings, strict=True):
                 step.bindings = bindings
             self._store.update_run(self._run, self._token)
-            while self._probation.held:
-                self._score(self._probation.held.pop(0))
+            self._ready.extendleft(reversed(self._probation.held))
+            self._probation.held.clear()
 
     def _scored(self, job: Job, columns: Columns) -> None:
         works = list(map(self._in_flight.__getitem__, job.positions))

@@ -1,30 +1,37 @@
 """Finds a binding mistake in the first few items, before the rest are paid for."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from evalmesh.core.outcome import Cell
 from evalmesh.experiments.binding import Binder, Plan
 from evalmesh.experiments.sources import BindingError
 from evalmesh.experiments.work import Work
+from evalmesh.store.types import Item, Summary
 
 TRIES = 5
 """One odd item proves nothing, so this many must fail in the same way."""
 
 
 class Probation:
-    def __init__(self, binder: Binder, total: int) -> None:
+    def __init__(self, binder: Binder, summary: Summary, sample: Item | None) -> None:
+        """What a resume has left may be only the odd items, so it gives a `sample` that was scored."""
         self.held: list[Work] = []
         """Items that are ready to be scored, once there is a plan."""
-        self._binder, self._tries = binder, min(TRIES, total)
+        self._binder, self._sample, self._tries = binder, sample, min(TRIES, summary.total)
         self._mistake: BindingError | None = None
         # A function of the whole record shows what it needs only by running.
         whole = [
             each.name for each in binder.evaluations if each.binding.whole_record and binder.layout.uniform
         ]
-        self.unproven = dict.fromkeys(whole, 0)
+        proven = {metric.evaluation for metric in summary.metrics if metric.scored}
+        self.unproven = {name: 0 for name in whole if name not in proven}
 
     def try_item(self, work: Work) -> Plan | None:
         self.held.append(work)
+        if self._sample is not None:
+            with suppress(BindingError):
+                return self._binder.plan(self._sample)
         try:
             plan = self._binder.plan(work.item)
             for error in plan.record(work.item)[1].values():

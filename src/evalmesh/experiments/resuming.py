@@ -9,7 +9,16 @@ from evalmesh.experiments.identity import digest, identify
 from evalmesh.experiments.pipeline import Start
 from evalmesh.experiments.snapshot import Snapshot
 from evalmesh.store.base import Store
-from evalmesh.store.types import DatasetItem, ExperimentItemStatus, Item, ItemStatus, Reuse, Revision, Run
+from evalmesh.store.types import (
+    DatasetItem,
+    ExperimentItemStatus,
+    Item,
+    ItemQuery,
+    ItemStatus,
+    Reuse,
+    Revision,
+    Run,
+)
 
 
 def revision_for(store: Store, saved: Run, run: Run, snapshot: Snapshot) -> Revision | None:
@@ -57,6 +66,14 @@ def starts(run: Run, snapshot: Snapshot, saved: Iterator[Item]) -> Iterator[Star
                 run.reused.outcomes += sum(map(len, filter(None, cells)))
             earlier = next(saved, None)
         yield item, cells
+
+
+def scored_item(store: Store, run: Run) -> Item | None:
+    """Return an item that every evaluation has scored, if there is one."""
+    for status in (ItemStatus.PASSED, ItemStatus.FAILED, ItemStatus.MEASURED):
+        if run.summary.statuses.get(status):
+            return store.items(run.id, ItemQuery(status=status, limit=1, count=False)).items[0]
+    return None
 
 
 def _sound_cells(item: Item, names: Sequence[str]) -> list[Cell | None]:

@@ -19,8 +19,9 @@ from evalmesh.experiments.binding import Binder, KwargsMapping, mapped_for
 from evalmesh.experiments.identity import answer_fields
 from evalmesh.experiments.items import holds_expected
 from evalmesh.experiments.pipeline import Pipeline, Start
+from evalmesh.experiments.probation import Probation
 from evalmesh.experiments.progress import progress_bar
-from evalmesh.experiments.resuming import revision_for, starts
+from evalmesh.experiments.resuming import revision_for, scored_item, starts
 from evalmesh.experiments.snapshot import Snapshot
 from evalmesh.experiments.tasks import Task
 from evalmesh.files.names import match_columns
@@ -61,7 +62,8 @@ def run_trial(store: Store, trial: Trial) -> Run:
             token = _claim(store, run, trial.resume, snapshot)
             began = monotonic()
             try:
-                pipeline = Pipeline(store, run, token, task, binder, backend)
+                probation = Probation(binder, run.summary, scored_item(store, run))
+                pipeline = Pipeline(store, run, token, task, probation, backend)
                 source = starts(run, snapshot, store.iter_items(run.id) if trial.resume else iter(()))
                 with progress_bar(run, trial.show_progress) as advance:
                     _drive(pipeline, source, advance)
@@ -126,12 +128,13 @@ def _claim(store: Store, run: Run, earlier: Run | None, snapshot: Snapshot) -> s
     saved = store.claim_run(run, lease, holder.token if holder and holder_is_gone(holder) else None)
     if earlier is not None:
         try:
-            store.update_run(run, lease.token, revision_for(store, saved, run, snapshot))
+            saved = store.update_run(run, lease.token, revision_for(store, saved, run, snapshot))
         except BaseException:
             status = RunStatus.INTERRUPTED if earlier.status is RunStatus.RUNNING else earlier.status
             # Read again: if the revision did go through, its description must stay with it.
             store.update_run(replace(store.run(run.id), status=status, error=earlier.error), lease.token)
             raise
+    run.summary = saved.summary
     return lease.token
 
 
