@@ -1,0 +1,73 @@
+# For one machine: every port is bound to localhost. docs/backends/docker.md lists the profiles.
+name: evalmesh
+
+x-evalmesh: &evalmesh
+  build:
+    context: ..
+    dockerfile: docker/Dockerfile
+  init: true
+  restart: unless-stopped
+  stop_grace_period: 5m # A worker finishes the jobs in hand.
+  volumes:
+    - ${EVALS:-./evals.py}:/evals/evals.py:ro
+  environment: &environment # A name with no value is passed on from your shell, if it is set there.
+    ANTHROPIC_API_KEY:
+    EVALMESH_MODEL:
+    OPENAI_API_KEY:
+    OPENAI_BASE_URL:
+    OTEL_EXPORTER_OTLP_ENDPOINT: ${TRACES_URL:-}
+    OTEL_SERVICE_NAME: evalmesh-worker
+
+services:
+  redis:
+    profiles: [celery]
+    image: redis:8
+    ports: ["127.0.0.1:6379:6379"]
+
+  celery-worker:
+    <<: *evalmesh
+    profiles: [celery]
+    command: [evalmesh, worker, "celery+redis://redis:6379/0", --evals, /evals/evals.py]
+    depends_on: [redis]
+
+  rabbitmq:
+    profiles: [rabbitmq]
+    image: rabbitmq:4
+    ports: ["127.0.0.1:5672:5672"]
+
+  rabbitmq-worker:
+    <<: *evalmesh
+    profiles: [rabbitmq]
+    command: [evalmesh, worker, "celery+amqp://guest:guest@rabbitmq:5672//", --evals, /evals/evals.py]
+    depends_on: [rabbitmq]
+
+  temporal:
+    profiles: [temporal]
+    image: temporalio/temporal:1.7.0
+    command: [server, start-dev, --ip, 0.0.0.0, --db-filename, /home/temporal/temporal.db]
+    volumes: ["temporal:/home/temporal"]
+    ports: ["127.0.0.1:7233:7233", "127.0.0.1:8233:8233"]
+
+  temporal-worker:
+    <<: *evalmesh
+    profiles: [temporal]
+    command: [evalmesh, worker, "temporal://temporal:7233/default", --evals, /evals/evals.py]
+    depends_on: [temporal]
+
+  ray:
+    <<: *evalmesh
+    profiles: [ray]
+    command: [ray, start, --head, --block, --include-dashboard=false, --port=6380, --ray-client-server-port=10001]
+    environment:
+      <<: *environment
+      RAY_AUTH_TOKEN: # Ray does not start without one, and callers need the same.
+    shm_size: 1gb
+    ports: ["127.0.0.1:10001:10001"]
+
+  jaeger:
+    profiles: [traces]
+    image: jaegertracing/jaeger:2.10.0
+    ports: ["127.0.0.1:16686:16686", "127.0.0.1:4318:4318"]
+
+volumes:
+  temporal:
