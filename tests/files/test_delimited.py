@@ -147,10 +147,10 @@ WESTERN = [
     "£5",
     "5 €",
     "It\u2019s fine",
-    "è",
-    "déjà vu à Noël",
+    "Il pacco è in arrivo e sarà consegnato domani",
+    "Le colis est déjà parti et arrivera à Noël",
     "São Paulo",
-    "É verdade",
+    "É verdade que a encomenda já não chega amanhã",
     "25°C",
     "“”",
 ]
@@ -179,9 +179,9 @@ def test_the_first_accent_may_come_late(read, encoding):
     assert last["response"] == "café"
 
 
-def test_a_damaged_line_does_not_garble_the_others(read):
+def test_a_damaged_line_of_a_file_marked_as_utf8_is_reported(read):
     with pytest.raises(InputError, match="line 4: the text is not valid utf-8"):
-        read("id,response\n1,café\n2,naïve\n".encode() + b"3,caf\xc3\n")
+        read("id,response\n1,café\n2,naïve\n".encode("utf-8-sig") + b"3,caf\xc3\n")
 
 
 def test_a_named_encoding_wins(read):

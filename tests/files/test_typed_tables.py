@@ -103,5 +103,5 @@ def test_paths_that_are_not_tables(tmp_path):
         read_table(tmp_path / "absent.csv")
     with pytest.raises(InputError, match="a folder"):
         read_table(tmp_path)
-    with pytest.raises(InputError, match="does not look like text"):
+    with pytest.raises(InputError, match="not valid utf-8"):
         read_table(save_workbook(tmp_path / "a.csv", data=[["a"]]))

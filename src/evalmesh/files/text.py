@@ -1,7 +1,6 @@
 """Turn a file into lines of text."""
 
 import codecs
-import re
 from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +11,11 @@ from evalmesh.files.limits import MAX_ROW_CHARACTERS
 
 # What spreadsheets write: Unicode, each Windows code page, "CSV (Macintosh)" and "CSV (MS-DOS)".
 _ENCODINGS = [
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *(f"cp{page}" for page in range(1250, 1259)),
     *("cp874", "cp932", "cp949", "gb18030", "big5hkscs", "mac-roman", "cp850"),
 ]
-_BLOCK_BYTES = 2**16
+_SAMPLE_BYTES = 2**23
 _NAME_IT = "name its encoding (--encoding, or encoding= in Python)"
 
 
@@ -65,41 +64,9 @@ class TextFile:
 
 
 def _detect_encoding(path: Path) -> str:
-    sample = _telling_lines(path)
-    if not sample:
-        return "utf-8"
     import chardet
 
-    guesses = chardet.detect_all(
-        sample,
-        ignore_threshold=True,
-        include_encodings=_ENCODINGS,
-        compat_names=False,
-        no_match_encoding=None,
-    )
-    fit = {guess["encoding"]: guess["confidence"] for guess in guesses}
-    # A few accented letters fit many code pages, so the commonest starts ahead: the fewer, the further.
-    fit["cp1252"] = fit.get("cp1252", 0) + 0.03 + 0.1 / max(1, sum(byte > 127 for byte in sample))
-    best = max(fit, key=fit.__getitem__)
-    if best is None:
-        raise InputError(f"this does not look like text. Check the file's suffix, or {_NAME_IT}.", path)
-    if not best.startswith("utf") and _is_mostly_utf8(sample):
-        return "utf-8"  # Report the damaged line, rather than garble all the others.
-    return best
-
-
-def _telling_lines(path: Path) -> bytes:
-    """Collect the first lines that are not plain ASCII, however late they come."""
-    sample = bytearray()
     with path.open("rb") as file:
-        while len(sample) < _BLOCK_BYTES and (block := file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES)):
-            if b"\0" in block:  # UTF-16 or UTF-32, where one byte does not end a line.
-                sample += block
-            elif not block.isascii():
-                sample += b"".join(line for line in block.splitlines(keepends=True) if not line.isascii())
-    return bytes(sample)
-
-
-def _is_mostly_utf8(sample: bytes) -> bool:
-    runs = re.findall(rb"[\x80-\xff]+", sample)
-    return 2 * sum("\ufffd" not in run.decode(errors="replace") for run in runs) > len(runs)
+        sample = file.read(_SAMPLE_BYTES)
+    found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS, compat_names=False)
+    return (found["encoding"] or "ascii").replace("ascii", "utf-8")
