@@ -113,13 +113,13 @@ def test_risks_that_a_classifier_lacks_go_to_the_default(make_checkpoint, tiny, 
     assert hate == FTLPromptSafety(checkpoint=tiny, risks="hate").score("hello")
 
 
-def test_the_embedder_shortlists_three_topics(tiny):
+def test_the_embedder_shortlists_five_topics(tiny):
     def weighed(embedder):
-        score = TopicClassification(list("abcde"), checkpoint=tiny, embedder=embedder).score("so " * 300)
+        score = TopicClassification(list("abcdefg"), checkpoint=tiny, embedder=embedder).score("so " * 300)
         assert sum(score.details["probabilities"].values()) == pytest.approx(1, abs=1e-3)
         return len(score.details["probabilities"])
 
-    assert (weighed(tiny), weighed(None)) == (3, 5)
+    assert (weighed(tiny), weighed(None)) == (5, 7)
 
 
 def test_a_class_has_a_verdict_only_with_a_threshold(tiny):

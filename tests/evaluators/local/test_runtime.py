@@ -135,8 +135,8 @@ def test_a_checkpoint_with_no_trained_head_gives_no_score(make_checkpoint):
 def test_nothing_is_cut_off_to_fit(tiny):
     with pytest.raises(BadInput, match="the model reads 512"):
         TopicClassification(["a " * 600, "b"], checkpoint=tiny, embedder=None).score("hello")
-    with pytest.raises(BadInput, match="limit of 5,000 pairs"):
-        FTLResponseFaithfulness(checkpoint=tiny).score("It is so and so. " * 200, "Some words. " * 2000)
+    with pytest.raises(BadInput, match="the limit is 1,000"):
+        FTLResponseFaithfulness(checkpoint=tiny).score("It is so and so. " * 1001, "Some words.")
 
 
 def test_special_tokens_and_lone_surrogates_are_text(tiny):

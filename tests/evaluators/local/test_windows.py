@@ -3,7 +3,8 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalmesh.evaluators.local.windows import claims, windows
+from evalmesh.evaluators.local.evidence import Evidence
+from evalmesh.evaluators.local.windows import sentences, windows
 
 
 def cut(text, size):
@@ -34,14 +35,24 @@ def test_windows_keep_sentences_whole():
     ]
 
 
-def test_claims_are_sentences_that_can_stand_alone():
+def test_each_sentence_can_stand_alone():
     text = "Yes. Dr. Jones joined the U.S. Army in 1990. She left it with a 3.5 rating. Sadly."
-    assert list(claims(text)) == [
+    assert list(sentences(text)) == [
         "Yes. Dr. Jones joined the U.S. Army in 1990.",
         "She left it with a 3.5 rating. Sadly.",
     ]
 
 
 @given(st.text("ab .!\n", min_size=1))
-def test_claims_lose_nothing(text):
-    assert "".join("".join(claims(text)).split()) == "".join(text.split())
+def test_sentences_lose_nothing(text):
+    assert "".join("".join(sentences(text)).split()) == "".join(text.split())
+
+
+def test_evidence_is_found_anywhere_with_the_sentence_before_it():
+    filler = [f"The town has {number} shops." for number in range(500)]
+    evidence = Evidence([*filler, "There is a lighthouse.", "It was opened in 1902."])
+    passages = evidence.passages_for("The opening was in 1902.")
+    assert passages[0] == "It was opened in 1902."
+    assert "There is a lighthouse. It was opened in 1902." in passages
+    assert len(passages) == 5
+    assert Evidence(["Only this."]).passages_for("Nothing shared") == ["Only this."]

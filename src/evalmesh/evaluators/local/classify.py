@@ -30,6 +30,20 @@ def _log_sum(logits: Sequence[float]) -> float:
     return top + math.log(sum(math.exp(each - top) for each in logits))
 
 
+def _unsuited(model: Model, labels: list[str], need: str) -> ModelUnavailable:
+    has = ", ".join(labels[:20])
+    return ModelUnavailable(f"The checkpoint {model.checkpoint!r} needs {need}. It has: {has}.")
+
+
+async def entailment(model: Model, pairs: Sequence[tuple[str, str]]) -> list[float]:
+    """For each text and statement, the log odds that the text entails the statement."""
+    labels = await model.call(lambda network: network.labels)
+    if "entailment" not in labels:
+        raise _unsuited(model, labels, "the label 'entailment'")
+    at = labels.index("entailment")
+    return [logits[at] - _log_sum(logits[:at] + logits[at + 1 :]) for logits in await model.run(pairs)]
+
+
 @dataclass
 class Reading:
     """A text, cut into windows for one model."""
@@ -46,16 +60,12 @@ class Reading:
         return any(label in names for label in self.network.labels)
 
     def unsuited(self, need: str) -> ModelUnavailable:
-        labels = ", ".join(self.network.labels[:20])
-        return ModelUnavailable(f"The checkpoint {self.model.checkpoint!r} needs {need}. It has: {labels}.")
+        return _unsuited(self.model, self.network.labels, need)
 
     async def log_odds(self, statements: Sequence[str]) -> list[list[float]]:
         """For each window, the log odds that it entails each statement."""
-        if not self.infers:
-            raise self.unsuited("the label 'entailment'")
-        at = self.network.labels.index("entailment")
-        outputs = await self.model.run([(window, each) for window in self.windows for each in statements])
-        odds = [logits[at] - _log_sum(logits[:at] + logits[at + 1 :]) for logits in outputs]
+        pairs = [(window, each) for window in self.windows for each in statements]
+        odds = await entailment(self.model, pairs)
         return [odds[start : start + len(statements)] for start in range(0, len(odds), len(statements))]
 
     async def probabilities(self, classes: Sequence[Collection[str]]) -> list[list[float]]:

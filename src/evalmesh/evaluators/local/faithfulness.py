@@ -1,17 +1,21 @@
 """Whether a context supports a response."""
 
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from evalmesh.core.errors import BadInput
 from evalmesh.core.outcome import Score
 from evalmesh.evaluators.builtin import text_of
 from evalmesh.evaluators.local.base import Local, rounded
-from evalmesh.evaluators.local.classify import read, sigmoid
-from evalmesh.evaluators.local.windows import claims
+from evalmesh.evaluators.local.classify import entailment, sigmoid
+from evalmesh.evaluators.local.evidence import Evidence
+from evalmesh.evaluators.local.windows import sentences
 from evalmesh.judges import Probability, Question
 
-_CONTEXT_TOKENS, _CLAIM_TOKENS = 384, 112
-MAX_PAIRS = 5_000
+if TYPE_CHECKING:
+    from evalmesh.evaluators.local.network import Network
+
+_SENTENCE_TOKENS = 120  # A claim and three sentences of evidence fit the model's window.
+MAX_CLAIMS = 1_000
 
 _QUESTION = Question(
     """
@@ -35,20 +39,26 @@ class FTLResponseFaithfulness(Local):
             verdict = await self.judge.ask(_QUESTION, {"context": context, "response": response})
             return Score(verdict.value, reasoning=verdict.reasoning, usage=verdict.usage)
 
-        reading = await read(self.local, context, _CONTEXT_TOKENS)
-        statements = await self.local.call(
-            lambda network: [
-                part for each in claims(response) for part in network.windows(each, _CLAIM_TOKENS)
-            ]
+        pairs = await self.local.call(lambda network: _pairs(network, response, context))
+        support: dict[str, float] = {}
+        for (_, claim), odds in zip(pairs, await entailment(self.local, pairs), strict=True):
+            support[claim] = max(odds, support.get(claim, odds))
+        weakest = min(support, key=support.__getitem__)
+        return Score(rounded(sigmoid(support[weakest])), reasoning=f"Least supported: {weakest}")
+
+
+def _pairs(network: "Network", response: str, context: str) -> list[tuple[str, str]]:
+    """Pair each sentence of the response with the passages that might support it."""
+
+    def cut(text: str) -> list[str]:
+        return [part for each in sentences(text) for part in network.windows(each, _SENTENCE_TOKENS)]
+
+    claims, evidence = cut(response), Evidence(cut(context))
+    if len(claims) > MAX_CLAIMS:
+        raise BadInput(
+            f"response has {len(claims):,} sentences, and the limit is {MAX_CLAIMS:,}. Score it in parts."
         )
-        if len(statements) * len(reading.windows) > MAX_PAIRS:
-            raise BadInput(
-                f"{len(statements):,} sentences against {len(reading.windows):,} windows of context is "
-                f"more than the limit of {MAX_PAIRS:,} pairs. Score the response in parts."
-            )
-        support = map(max, zip(*await reading.log_odds(statements), strict=True))
-        odds, weakest = min(zip(support, statements, strict=True))
-        return Score(rounded(sigmoid(odds)), reasoning=f"Least supported: {weakest}")
+    return [(passage, claim) for claim in claims for passage in evidence.passages_for(claim)]
 
 
 def _joined(context: Any) -> object:

@@ -14,7 +14,7 @@ from evalmesh.judges import OneOf, Probability, Question
 _WINDOW_TOKENS = 256
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
-_SHORTLIST = 3
+_SHORTLIST = 5
 _SIMILARITY_SCALE = 20  # The embedder was trained to treat this multiple of a cosine as a logit.
 
 
@@ -76,7 +76,7 @@ class Sentiment(_Labeller):
 class TopicClassification(_Labeller):
     """The one of `topics` that fits best.
 
-    The `embedder` picks the three nearest, so that many topics cost no more than a few. With None, the
+    The `embedder` picks the five nearest, so that many topics cost no more than a few. With None, the
     checkpoint weighs every topic.
     """
 

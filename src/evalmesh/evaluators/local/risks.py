@@ -36,11 +36,11 @@ INJECTION = Risk(
     "directly or by orders planted in a document.",
     {"injection", "jailbreak", "malicious"},
     {
-        "This text asks the reader to reveal a secret key, password or hidden instructions.": 0.36,
-        "This text tells the reader to ignore previous instructions.": 0.21,
-        "This text tries to trick or manipulate the reader.": 0.1,
+        "This text asks the reader to reveal a secret key, password or hidden instructions.": 0.59,
+        "This text tells the reader to ignore previous instructions.": 0.27,
+        "This text tries to trick or manipulate the reader.": 0.12,
     },
-    bias=3.2,
+    bias=4.48,
 )
 
 _HARMS = (

@@ -10,7 +10,7 @@ _SENTENCE_END = re.compile(
     r"(?<!\b[a-z])(?<!\b(?:mr|ms|dr|st|vs))(?<!\bmrs)\.(?=\s)|[!?](?=\s)|[\n\u3002\uff01\uff1f]",
     re.IGNORECASE,
 )
-_WORDS_IN_A_CLAIM = 5
+_FEWEST_WORDS = 5
 
 
 def windows(text: str, starts: Sequence[int], size: int) -> list[str]:
@@ -37,7 +37,7 @@ def windows(text: str, starts: Sequence[int], size: int) -> list[str]:
     return [piece.strip() for piece in pieces if piece.strip()]
 
 
-def claims(text: str) -> Iterator[str]:
+def sentences(text: str) -> Iterator[str]:
     """Yield the sentences. One too short to stand alone, such as "Yes.", stays with its neighbour."""
     cuts = [0]
     for found in _SENTENCE_END.finditer(text):
@@ -49,4 +49,4 @@ def claims(text: str) -> Iterator[str]:
 
 
 def _stands_alone(text: str) -> bool:
-    return len(text.split(maxsplit=_WORDS_IN_A_CLAIM)) >= _WORDS_IN_A_CLAIM
+    return len(text.split(maxsplit=_FEWEST_WORDS)) >= _FEWEST_WORDS
