@@ -109,6 +109,12 @@ def test_bad_usage_starts_nothing_and_leaves_the_earlier_output(evalmesh, argume
     assert Path("out.jsonl").read_text() == "earlier" and evalmesh("runs", "--json").json == []
 
 
+def test_a_guessed_encoding_is_named(evalmesh):
+    Path("rows.csv").write_text("response\nGrüße aus Köln und schöne Tage\n", "cp1252")
+    assert "pass --encoding" in evalmesh("run", "rows.csv", "--evals", "evals.py").err
+    assert "--encoding" not in evalmesh(*RUN).err
+
+
 def test_a_bad_row_is_found_before_any_work(evalmesh):
     Path("rows.csv").write_text("id,response\n" + "1,fine\n" * 2000 + "2,one,too many\n")
     done = evalmesh("run", "rows.csv", "--evals", "evals.py")

@@ -4,6 +4,8 @@ import pytest
 from scipy import stats
 
 from evalmesh import simple_eval
+from evalmesh.evaluators import EvalFn
+from evalmesh.evaluators.builtin import BuiltIn
 from evalmesh.experiments import compare, evaluate
 
 
@@ -52,6 +54,18 @@ def test_numbers_get_a_paired_t_test_in_their_own_direction(higher_is_better, ve
     expected = stats.ttest_rel(after, before)
     assert (metric.verdict, metric.p_value) == (verdict, pytest.approx(expected.pvalue))
     assert metric.interval == pytest.approx(tuple(expected.confidence_interval()))
+
+
+def test_a_wrapped_function_is_tested_and_a_classifiers_confidence_is_not():
+    class Topic(BuiltIn):
+        threshold = None
+
+        def score(self, response):
+            return {"score": response, "label": "sport"}
+
+    checks = [EvalFn(lambda response: response), Topic()]
+    comparison = compare(answers([0.9] * 10, checks), answers([0.5] * 10, checks))
+    assert [metric.verdict for metric in comparison.metrics] == ["regressed", "not tested"]
 
 
 def test_each_run_shows_its_own_inputs():

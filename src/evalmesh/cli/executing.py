@@ -76,6 +76,8 @@ def _trial(asked: Invocation, name: str | None, earlier: Run | None) -> Trial:
         names = dict.fromkeys(name for each in evaluations for name in each.binding.fields)
         raise ValueError(f"--map {unused}: no evaluation has that parameter. They have: {', '.join(names)}.")
     table = open_file(asked.data, names_wanted(evaluations, mapping, task), asked.encoding)
+    if asked.encoding is None and table.encoding and not table.encoding.lower().startswith(("utf", "ascii")):
+        say(f"Read {asked.data} as {table.encoding}. If letters look wrong, pass --encoding.")
     data = Path(clean_text(asked.data))
     details: dict[str, Any] = {"command": asked.stored(), "dataset_name": data.name, "key": asked.key or "id"}
     if earlier is None:

@@ -82,7 +82,7 @@ class Binder:
         if name in self._mapping:
             return self._mapped(name, offer)
         source = offer.by_name(field)
-        if name == getattr(evaluation.source, "main_parameter", None) and source in (None, Source("outputs")):
+        if name == main_parameter(evaluation) and source in (None, Source("outputs")):
             return offer.main_text() or source
         return source or (offer.only_input() if name == "user_query" else None)
 
@@ -175,6 +175,12 @@ def parameters_of(evaluation: Evaluation) -> dict[str, bool]:
             wanted[parameter.name] = wanted.get(parameter.name, False) or parameter.required
         wanted.update(dict.fromkeys(each.required_fields, True))
     return wanted
+
+
+def main_parameter(evaluation: Evaluation) -> str | None:
+    """Return the parameter that takes the text under test, if the evaluation is a built-in."""
+    wraps_users_function = getattr(evaluation.source, "fn", None) is evaluation.function
+    return None if wraps_users_function else getattr(evaluation.source, "main_parameter", None)
 
 
 def mapped_for(evaluation: Evaluation, mapping: KwargsMapping) -> KwargsMapping:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from evalmesh.core.evaluation import Evaluation
-from evalmesh.experiments.binding import KwargsMapping, parameters_of
+from evalmesh.experiments.binding import KwargsMapping, main_parameter, parameters_of
 from evalmesh.experiments.items import holds_expected
 from evalmesh.experiments.snapshot import Layout
 from evalmesh.files.names import fold
@@ -55,7 +55,7 @@ def answer_fields(
         return sorted(found)
     named = {column for column in columns if fold(column) in _ANSWERS}
     for evaluation in evaluations:
-        main = getattr(evaluation.source, "main_parameter", None)
+        main = main_parameter(evaluation)
         reads = {name: mapping.get(name, name) for name in parameters_of(evaluation)}
         if not reads:  # It takes the whole record.
             reads = {**{column: column for column in named}, **mapping}

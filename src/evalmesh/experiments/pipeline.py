@@ -63,8 +63,10 @@ class Pipeline:
         self._stopping = True
         self._news.set()
 
-    def run(self, source: Iterator[Start]) -> None:
+    def run(self, source: Iterator[Start], item_bytes: int) -> None:
         self._recorder = Recorder(self._store, self._run.id, self._token, self._news.set)
+        self._item_bytes = item_bytes
+        self._recorder.expect(item_bytes)
         try:
             self._loop(source)
         finally:
@@ -118,7 +120,8 @@ class Pipeline:
             self._arrived.append((handle, job, columns))
             self._news.set()
 
-        bulk = Bulk(self._run.id, self._work_at, on_job, exported=exported)
+        scope = f"{self._run.id}/{'scores' if exported else 'task'}"
+        bulk = Bulk(scope, self._work_at, on_job, exported=exported)
         return Stage(
             FrameworkEvaluator(evaluations, ExecutionMode.NON_BLOCKING, self._backend), bulk, self._news.set
         )
@@ -161,6 +164,7 @@ class Pipeline:
             self._release(work)
 
     def _called(self, job: Job, columns: Columns) -> None:
+        self._recorder.expect(self._item_bytes + len(columns[0][0][0].value.label or ""))
         for position, (outcome,) in zip(job.positions, columns[0], strict=True):
             if outcome.error is None or outcome.error.kind != CANCELLED.kind:
                 work = self._changed[position] = self._in_flight[position]

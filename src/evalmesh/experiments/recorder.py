@@ -10,7 +10,8 @@ from evalmesh.store.leases import LEASE_SECONDS
 from evalmesh.store.types import Item
 
 SAVE_SECONDS = 0.1
-BATCH = 2048
+BATCH_ITEMS = 2048
+BATCH_BYTES = 2**23
 
 
 class Recorder:
@@ -19,13 +20,18 @@ class Recorder:
         self.failure: Exception | None = None
         self._store, self._run_id, self._token, self._wake = store, run_id, token, wake
         self._waiting: deque[Item] = deque()
+        self._batch = BATCH_ITEMS
         self.put = self._waiting.append
         self._hurry, self._closing = threading.Event(), False
         self._thread = threading.Thread(target=self._keep_saving, name="evalmesh-recorder", daemon=True)
         self._thread.start()
 
+    def expect(self, item_bytes: int) -> None:
+        """Size the batches for items of about this size, so that large ones do not fill the memory."""
+        self._batch = max(8, min(BATCH_ITEMS, BATCH_BYTES // (item_bytes + 1)))
+
     def is_behind(self) -> bool:
-        if behind := len(self._waiting) >= BATCH:
+        if behind := len(self._waiting) >= self._batch:
             self._hurry.set()
         return behind
 
@@ -41,10 +47,10 @@ class Recorder:
         waiting, saved_at = self._waiting, monotonic()
         try:
             while not self._closing or waiting:
-                if not self._closing and len(waiting) < BATCH:
+                if not self._closing and len(waiting) < self._batch:
                     self._hurry.wait(SAVE_SECONDS)
                     self._hurry.clear()
-                batch = [waiting.popleft() for _ in range(min(len(waiting), 2 * BATCH))]
+                batch = [waiting.popleft() for _ in range(min(len(waiting), 2 * self._batch))]
                 if batch or monotonic() - saved_at > LEASE_SECONDS / 6:
                     self._wake()
                     self._store.save_items(self._run_id, self._token, batch)

@@ -2,9 +2,10 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import copy_context
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -15,10 +16,10 @@ from evalmesh.core.evaluation import Evaluation
 from evalmesh.core.fingerprint import fingerprint
 from evalmesh.core.plain import clean_text
 from evalmesh.experiments.backends import Placement, open_backend
-from evalmesh.experiments.binding import Binder, KwargsMapping, mapped_for
+from evalmesh.experiments.binding import Binder, KwargsMapping, main_parameter, mapped_for
 from evalmesh.experiments.identity import answer_fields
 from evalmesh.experiments.items import holds_expected
-from evalmesh.experiments.pipeline import Pipeline, Start
+from evalmesh.experiments.pipeline import Pipeline
 from evalmesh.experiments.probation import Probation
 from evalmesh.experiments.progress import progress_bar
 from evalmesh.experiments.resuming import revision_for, scored_item, starts
@@ -66,7 +67,7 @@ def run_trial(store: Store, trial: Trial) -> Run:
                 pipeline = Pipeline(store, run, token, task, probation, backend)
                 source = starts(run, snapshot, store.iter_items(run.id) if trial.resume else iter(()))
                 with progress_bar(run, trial.show_progress) as advance:
-                    _drive(pipeline, source, advance)
+                    _drive(pipeline, partial(pipeline.run, source, snapshot.item_bytes), advance)
             except BaseException as error:
                 failed = isinstance(error, Exception)
                 run.status = RunStatus.FAILED if failed else RunStatus.INTERRUPTED
@@ -112,7 +113,7 @@ def _describe(trial: Trial, snapshot: Snapshot) -> Run:
 
 def _step(evaluation: Evaluation, mapping: KwargsMapping) -> Step:
     mapped = mapped_for(evaluation, mapping)
-    is_classifier = hasattr(evaluation.source, "main_parameter") and evaluation.threshold is None
+    is_classifier = main_parameter(evaluation) is not None and evaluation.threshold is None
     return Step(
         evaluation.name,
         fingerprint(evaluation.fingerprint, mapped) if mapped else evaluation.fingerprint,
@@ -138,13 +139,13 @@ def _claim(store: Store, run: Run, earlier: Run | None, snapshot: Snapshot) -> s
     return lease.token
 
 
-def _drive(pipeline: Pipeline, source: Iterator[Start], advance: Callable[[int], None]) -> None:
+def _drive(pipeline: Pipeline, run: Callable[[], None], advance: Callable[[int], None]) -> None:
     """Run the pipeline on another thread, so that Ctrl-C cannot land in the middle of its bookkeeping."""
     ended, failures = threading.Event(), list[BaseException]()
 
     def work() -> None:
         try:
-            pipeline.run(source)
+            run()
         except BaseException as error:
             failures.append(error)
         finally:

@@ -52,6 +52,7 @@ class Snapshot:
         except BaseException:
             self._file.close()
             raise
+        self.item_bytes = self._file.tell() // (self.total or 1)
         self.digest = content.hexdigest()[:24]
 
     def __enter__(self) -> Self:
