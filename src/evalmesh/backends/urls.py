@@ -16,7 +16,7 @@ def from_url(url: str, **settings: Any) -> Backend:
         return ThreadPoolBackend(ThreadPoolConfig(**settings))
     from importlib.metadata import entry_points
 
-    scheme = url.partition("://")[0].partition("+")[0]
+    scheme = url.partition("://")[0].partition("+")[0].partition("?")[0]
     known = entry_points(group="evalmesh.backends")
     if scheme not in known.names:
         # Only the scheme is quoted, since the rest may hold a password.
