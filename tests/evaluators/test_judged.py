@@ -1,6 +1,9 @@
 """The judged built-ins, Deterministic and EvalClient."""
 
+from datetime import date
+
 import numpy as np
+import pandas as pd
 import pytest
 
 from evalmesh import BatchStopped, blocking_evaluator, evaluate
@@ -36,6 +39,7 @@ RULE = {
 
 class Review(MLLMTestCase):
     note: str | None = None
+    day: str | date = "today"
     ticket: str
     reply: str
 
@@ -177,6 +181,11 @@ def test_the_client_takes_one_of_each_and_any_evaluation():
         EvalClient(FakeJudge("Fail")).evaluate(Deterministic(RULE), Review(ticket="", reply="")).eval_results
     )
     assert (case.metrics[0].value, case.reason) == ("Fail", "A scripted verdict.")
+
+
+def test_the_client_takes_a_data_frame_row_by_row():
+    result = EvalClient().evaluate(RegexSearch("a"), pd.DataFrame({"output": ["a", "b"]}))
+    assert [case.metrics[0].value for case in result.eval_results] == [1, 0]
 
 
 def test_the_client_raises_on_a_bad_key():

@@ -114,6 +114,12 @@ def test_an_endpoint_that_is_silent_or_absent_is_named(serve):
     assert f"{url}/chat/completions cannot be reached" in outcome(endpoint.judge(base_url=url)).error.message
 
 
+def test_a_long_error_page_is_quoted_briefly(serve):
+    endpoint = serve(lambda request: web.Response(status=500, text="a" * 1_000_000 + " ****"))
+    error = outcome(endpoint.judge(max_retries=0)).error
+    assert len(error.message) < 500 and len(error.details["reply"]) <= 20_000
+
+
 def test_a_reply_that_breaks_off_is_asked_for_again(serve):
     def script(request):
         if request.attempt == 1:

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from evalmesh.judges.pacing import Pacer
+from evalmesh.judges.pacing import FIRST_BURST, Pacer
 from tests.judges.simulation import Bucket, Window, simulate
 
 
@@ -67,3 +67,12 @@ def test_nothing_goes_before_retry_after():
     assert not pacer.sending(1.0)
     assert pacer.take(2.0) == 29
     assert pacer.take(31.0) == 0
+
+
+def test_a_batch_after_a_quiet_spell_starts_with_care_and_a_clean_slate():
+    pacer = Pacer()
+    for now in 0.0, 3600.0:
+        turns = sum(pacer.take(now) == 0 for _ in range(256))
+        assert turns == FIRST_BURST and pacer.sending(now)
+        pacer.throttled(now, now, retry_after=1)
+        assert not pacer.is_hopeless

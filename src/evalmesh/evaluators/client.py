@@ -34,6 +34,8 @@ class MLLMTestCase(msgspec.Struct, metaclass=_ByKeyword):
             except msgspec.ValidationError as error:
                 if getattr(self, field.name) is not field.default:
                     raise TypeError(f"{type(self).__name__}.{field.name}: {error}.") from None
+            except TypeError:  # A union that msgspec cannot tell apart, such as `str | date`.
+                continue
 
 
 _fields_of = functools.lru_cache(maxsize=256)(msgspec.structs.fields)
@@ -66,7 +68,7 @@ class ClientResult(msgspec.Struct):
 
 
 class EvalClient:
-    """`model` judges for the evaluators that name none. The options are those of `async_evaluator`."""
+    """`model` judges for the evaluators that name none. The others are as for `async_evaluator`."""
 
     def __init__(
         self,
@@ -84,8 +86,6 @@ class EvalClient:
     def evaluate(self, eval_templates: Any, inputs: Any) -> ClientResult:
         """Score each case with each evaluator. Either may be one, or a list."""
         templates = eval_templates if isinstance(eval_templates, list | tuple) else [eval_templates]
-        is_many = isinstance(inputs, Iterable) and not hasattr(inputs, "keys")
-        is_many = is_many and not hasattr(type(inputs), "model_fields")  # A pydantic model iterates too.
         evaluations: dict[str, Evaluation] = {}
         choosers = set()
         for template in templates:
@@ -101,9 +101,16 @@ class EvalClient:
             return ClientResult(
                 [
                     CaseResult(batch.record, [_metric(o, o.eval_name in choosers) for o in batch.results])
-                    for batch in evaluator.run_many(inputs if is_many else [inputs])
+                    for batch in evaluator.run_many(_cases(inputs))
                 ]
             )
+
+
+def _cases(inputs: Any) -> Iterable[Any]:
+    if hasattr(inputs, "columns") and hasattr(inputs, "to_dict"):  # A DataFrame.
+        inputs = inputs.to_dict("records")
+    is_one = hasattr(inputs, "keys") or hasattr(type(inputs), "model_fields")  # These iterate too.
+    return inputs if isinstance(inputs, Iterable) and not is_one else [inputs]
 
 
 def _metric(outcome: Outcome, is_choice: bool) -> Metric:

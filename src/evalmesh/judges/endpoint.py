@@ -18,7 +18,7 @@ from evalmesh.judges.providers import find_provider
 from evalmesh.judges.transport import Address
 from evalmesh.judges.wire import Reply, Schema, chat
 
-_MASKED_KEY = re.compile(r"[\w-]+\*{4,}[\w-]*")  # OpenAI quotes both ends of a wrong key.
+_MASKED_KEY = re.compile(r"\b[\w-]{1,16}\*{4,}[\w-]*")  # OpenAI quotes both ends of a wrong key.
 
 
 class Line(Protocol):

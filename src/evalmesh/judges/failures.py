@@ -26,7 +26,7 @@ _NO_CREDIT = _any(
     "billing_error",
     "billing_hard_limit",
     "credit balance is too low",
-    "specified .*usage limits",
+    "specified [a-z ]{0,20}usage limits",
 )
 _NO_MODEL = _any("model_not_found", "not a valid model", "invalid model", "unknown model")
 _FILTERED = _any("content_filter", "content_policy", "content management policy", "flagged", "moderation")

@@ -163,6 +163,7 @@ class Judge:
                 throttles += quota.throttled(line.identity, sent_at, error)
                 if throttles >= MAX_THROTTLES:
                     raise
+                await asyncio.sleep(error.retry_after or 0.0)
             except errors.Unavailable as error:
                 failures += 1
                 if failures > self.max_retries:

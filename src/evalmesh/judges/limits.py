@@ -71,11 +71,13 @@ class Quota:
         self._gate.look_again()
 
     def throttled(self, asker: object, sent_at: float, error: JudgeError) -> bool:
-        """Slow everyone down, and return whether other requests are getting through."""
+        """Slow everyone down, and return whether others are getting through. Raise if it is hopeless."""
         with self._gate.lock:
             self._pacer.throttled(monotonic(), sent_at, error.retry_after)
             if self._pacer.is_hopeless:
+                self._pacer = Pacer()
                 self.halt(asker, error)
+                raise error
             return not self._pacer.is_barren
 
     def halt(self, asker: object, error: JudgeError) -> None:
@@ -84,7 +86,6 @@ class Quota:
         with self._gate.lock:
             self._halts = {each: halt for each, halt in self._halts.items() if halt[0] > now}
             self._halts[asker] = now + max(HALT_SECONDS, min(error.retry_after or 0, 60)), error
-            self._pacer.start_over()
             self._gate.turn_away()
 
     def raise_if_halted(self, asker: object) -> None:

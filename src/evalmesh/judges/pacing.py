@@ -23,6 +23,7 @@ DOUBLING_SECONDS = 0.3
 MAX_RATE = 50_000.0
 SLACK_SECONDS = 0.01
 """How far sending may catch up after a late timer."""
+IDLE_SECONDS, RATE_AFTER_IDLE = 5.0, 500.0
 MIN_PAUSE = 0.25
 MIN_LINGER, MAX_LINGER = 2.0, 12.0
 MAX_BARREN_SECONDS = 60.0
@@ -32,20 +33,21 @@ _HISTORY = 20_000
 
 
 class Pacer:
-    def __init__(self) -> None:
-        self.start_over()
+    """Call `take` until it gives a turn, then `sending`, and then `accepted` or `throttled`."""
 
-    def start_over(self) -> None:
+    def __init__(self) -> None:
         self._sent: deque[float] = deque(maxlen=_HISTORY)
         self._refused: deque[float] = deque(maxlen=_HISTORY)
         self._pausing_for: list[float] = []  # When the requests behind this pause were sent.
         self._paused_at = self._last_paused_at = self._resumes_at = self._resumed_at = -math.inf
         self._rate, self._tokens, self._counted_at = FIRST_RATE, float(FIRST_BURST), math.inf
-        self._quota: float | None = None
+        self._quota: float | None = None  # None while the rate is still ramping up.
         self._linger = MIN_LINGER
-        self._saved_up = 0.0
-        self._barren, self._barren_since, self._early = 0, math.inf, 0
-        self._patience, self._doubting = 2, False
+        self._saved_up = 0.0  # Extra requests for the first second after a pause.
+        self._barren, self._barren_since = 0, math.inf  # Pauses since a request was last accepted.
+        self._early = 0  # Pauses in a row that came before the rate had risen.
+        self._patience = 2  # After so many of those, doubt that the rate is the cause.
+        self._doubting = False
 
     @property
     def is_barren(self) -> bool:
@@ -61,8 +63,11 @@ class Pacer:
         if now < self._resumes_at:
             return self._resumes_at - now
         if self._pausing_for:
-            self._resume(now)
+            self._resume()
         elapsed, self._counted_at = max(now - self._counted_at, 0.0), now
+        if elapsed > IDLE_SECONDS:  # A rate that nobody has been trying proves nothing.
+            self._rate = min(max(self._rate, FIRST_RATE), RATE_AFTER_IDLE)
+            self._quota, self._barren = None, 0
         if self._quota is not None:
             self._rate = self._rate_near(self._quota, now - self._resumed_at)
         elif self._tokens < 1:  # Slow answers must not mean a slow start.
@@ -92,13 +97,15 @@ class Pacer:
             if sent_at < self._resumed_at:  # A late echo of what caused the last pause.
                 return
             self._last_paused_at, self._paused_at = self._paused_at, now
-            self._barren, self._barren_since = self._barren + 1, self._barren_since if self._barren else now
+            if not self._barren:
+                self._barren_since = now
+            self._barren += 1
         self._pausing_for.append(sent_at)
         if retry_after is None:
             retry_after = backoff(max(self._barren, 1), 1.0, 2.0, 8.0, False)
         self._resumes_at = max(self._resumes_at, now + max(retry_after, MIN_PAUSE))
 
-    def _resume(self, now: float) -> None:
+    def _resume(self) -> None:
         """Choose a rate, now that the requests that were under way have been refused or not."""
         self._early = self._early + 1 if self._paused_at - self._resumed_at < MIN_LINGER else 0
         if self._quota is None and self._were_strays():
@@ -110,7 +117,8 @@ class Pacer:
                 self._doubting, self._early, self._patience = False, 0, self._patience * 2
             self._estimate()
         self._tokens = 1.0 if self._quota else float(FIRST_BURST)
-        self._pausing_for, self._counted_at, self._resumed_at = [], now, now
+        self._pausing_for = []
+        self._counted_at = self._resumed_at = self._resumes_at
 
     def _were_strays(self) -> bool:
         refused = sorted(self._pausing_for)
