@@ -1,4 +1,4 @@
-"""Pages of a large run against those of a small one, and an experiment through the server against a local one."""
+"""A large run's pages beside a small run's, and an experiment through the server beside a local one."""
 
 import http.client
 import json

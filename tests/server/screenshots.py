@@ -1,11 +1,11 @@
-"""Remake the pictures in docs/images, from runs of an invented support bot: python -m tests.server.screenshots"""
+"""`python -m tests.server.screenshots` remakes docs/images, from runs of an invented support bot."""
 
 import random
 import tempfile
 import time
 from itertools import product
 
-from evalmesh import Score
+from evalmesh import Score, custom_eval
 from evalmesh.evaluators import TokenF1
 from evalmesh.experiments import Application, Dataset, Project, evaluate, init
 from evalmesh.store import open_store
@@ -20,10 +20,10 @@ POLICIES = {
         "Yes. You can return the {} within 30 days of delivery for a full refund."
     ),
     "My {} arrived damaged. What now?": "Send us a photo of the {} and we will ship a new one within 2 days.",
-    "How long is the warranty on the {}?": "The {} has a warranty of 24 months, which covers parts and labour.",
+    "How long is the warranty on the {}?": "The {} has a warranty of 24 months, on parts and labour.",
     "I was charged twice for one {}.": "We will refund the second charge for the {} to your card in 5 days.",
-    "Where is my {}? It is a week late.": "We will trace the {} today, and replace it if it is lost after 10 days.",
-    "Can you send the {} to another address?": "Yes, if the {} has not shipped. Change it under Orders in 1 step.",
+    "Where is my {}? It is a week late.": "We will trace the {}, and replace it after 10 days.",
+    "Can you send the {} to another address?": "Yes, if you change the {} order within 2 hours.",
 }
 OPENINGS = ["", "", "", "Sorry about that. ", "Thanks for asking. ", "I have checked our policy for you. "]
 ENDINGS = [
@@ -61,8 +61,9 @@ def keeps_to_policy(output: str, policy: str) -> Score:
     return Score(1.0, passed=True, reasoning="Its figures match the policy.")
 
 
-def words(output: str) -> int:
-    return len(output.split())
+@custom_eval(name="words", threshold=36, higher_is_better=False)
+def brevity(record):
+    return len(record["output"].split())
 
 
 def tone(output: str) -> str:
@@ -87,7 +88,7 @@ def fill():
             for number, (good, (question, policy)) in enumerate(cases)
         ]
     )
-    checks = [keeps_to_policy, TokenF1(name="token_f1", threshold=0.6), words, tone]
+    checks = [keeps_to_policy, TokenF1(name="token_f1", threshold=0.6), brevity, tone]
     for version, care in enumerate([0.62, 0.7, 0.69, 0.8, 0.86, 0.93, 0.83], 1):
         evaluate(
             dataset=dataset,

@@ -9,7 +9,7 @@ import typer
 
 from evalmesh.cli.exits import explained, say
 from evalmesh.core.extras import require
-from evalmesh.store import open_store
+from evalmesh.store import Store, StoreError, open_store
 from evalmesh.store.wire import is_loopback, usable_token
 
 _SHORT_TOKEN = 16
@@ -36,7 +36,7 @@ def serve(
         from evalmesh.server.app import create_app
 
         # The store opens before the port, or an EVALMESH_URL that names this server would wait on itself.
-        with open_store(store) as opened, _listen(host.strip("[]"), port) as listener:
+        with _open(store) as opened, _listen(host.strip("[]"), port) as listener:
             config = uvicorn.Config(
                 create_app(opened, token),
                 lifespan="off",
@@ -51,6 +51,15 @@ def serve(
                 KeyboardInterrupt
             ):  # Uvicorn raises the signal again, once it has stopped in order.
                 uvicorn.Server(config).run([listener])
+
+
+def _open(url: str | None) -> Store:
+    try:
+        return open_store(url)
+    except StoreError as error:
+        if url is None and os.environ.get("EVALMESH_URL"):
+            error.add_note("That store is EVALMESH_URL's. To serve another, unset it or pass --store.")
+        raise
 
 
 def _listen(host: str, port: int) -> socket.socket:

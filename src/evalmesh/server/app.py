@@ -78,6 +78,8 @@ def _explain(request: AnyRequest, error: Exception) -> Response[Any]:
 
 
 def _message(error: HTTPException) -> str:
+    if error.extra == [{"message": "'data'", "key": "data", "source": "body"}]:
+        return "This request needs a JSON body."
     if isinstance(error.extra, list):
         return "; ".join(f"{each.get('key')}: {each.get('message')}" for each in error.extra)
     return {404: "There is nothing at this address.", 413: TOO_LARGE}.get(error.status_code, error.detail)

@@ -111,7 +111,7 @@ def forest(change: MetricChange, others: Iterable[MetricChange]) -> list[float]:
     alike = [each for each in others if each.measure == change.measure == "pass rate"] or [change]
     reach = max(abs(end) for each in alike for end in each.interval or [0.0])
     low, high = change.interval or (0.0, 0.0)
-    return list(map(Scale(-reach, reach), [low, change.change or 0.0, high]))
+    return [Scale(-reach, reach)(value) for value in (low, change.change or 0.0, high)]
 
 
 def _covering(values: Iterable[float]) -> Scale:

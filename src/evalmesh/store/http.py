@@ -140,7 +140,7 @@ class HttpStore(Store):
             before_sleep=_warn_once,
             reraise=True,
         )
-        return retrying(self._send, method, path, body, reply, _WORKING)
+        return retrying(lambda: self._send(method, path, body, reply, _WORKING))
 
     def _send(self, method: str, path: str, body: bytes | None, reply: type[T], wait: urllib3.Timeout) -> T:
         if body and len(body) > wire.MAX_REQUEST_BYTES:

@@ -7,17 +7,19 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from evalmesh.core.outcome import Status
 from evalmesh.core.plain import clean_text
 from evalmesh.store.base import NotFound
 from evalmesh.store.documents import FIELD_SECTIONS, LETTERS, from_row
 from evalmesh.store.schema import items, scores
 from evalmesh.store.tally import Tally
-from evalmesh.store.types import Item, ItemPage, ItemQuery, MetricColumn, Run, ScoreTable
+from evalmesh.store.types import Item, ItemPage, ItemQuery, MetricColumn, MetricSummary, Run, ScoreTable
 
 Condition = sa.ColumnElement[bool]
 
 _UNSCORED = ("e", "s")
 _POSITIONS_A_STATEMENT = 10_000
+_BARE = re.compile(r"true|false|[0-9eE.+-]+")
 
 
 def items_at(connection: sa.Connection, number: int, positions: Sequence[int]) -> list[Item]:
@@ -31,7 +33,8 @@ def items_at(connection: sa.Connection, number: int, positions: Sequence[int]) -
 
 
 def item_page(connection: sa.Connection, number: int, run: Run, tally: Tally, query: ItemQuery) -> ItemPage:
-    conditions = _item_conditions(query, connection.dialect.name == "sqlite")
+    is_sqlite = connection.dialect.name == "sqlite"
+    conditions = _item_conditions(query, is_sqlite)
     table = items if query.metric is None else scores
     position = table.c.position
     chosen = sa.select(position).where(table.c.run == number, position >= query.start)
@@ -42,24 +45,54 @@ def item_page(connection: sa.Connection, number: int, run: Run, tally: Tally, qu
     elif query.sort == "value" or (query.metric_status, query.min_value, query.max_value) != (None,) * 3:
         raise NotFound("To filter or sort by a score, say which metric.")
     chosen = chosen.where(*conditions)
+    if query.status is not None:
+        has_status = items.c.status == str(query.status)
+        # A join would read each item's row to learn its status, where this reads an index.
+        with_status = sa.select(items.c.position).where(items.c.run == number, has_status).correlate(None)
+        chosen = chosen.where(has_status if query.metric is None else position.in_(with_status))
+    if not is_sqlite and query.sort == "position":
+        # Until it has analysed a new run, PostgreSQL takes it to be small, and reads it all to fill one page.
+        connection.exec_driver_sql("SET LOCAL enable_sort = off; SET LOCAL jit = off")
 
     column = {"position": position, "duration": items.c.duration_ms, "value": scores.c.value}[query.sort]
     order = column.desc() if query.descending else column.asc()
     orders = [order] if query.sort == "position" else [order.nulls_last(), position]
-    page = chosen.order_by(*orders).offset(query.offset).limit(query.limit)
-    if query.metric is None and query.sort == "position" and not query.offset:
+    total = _tallied(run, tally, query)
+    # Knowing how many match lets the search stop at the last of them.
+    limit = query.limit if total is None else max(0, min(query.limit, total - query.offset))
+    page = chosen.order_by(*orders).offset(query.offset).limit(limit)
+    if query.metric is None and query.status is None and query.sort == "position" and not query.offset:
         found = list(map(from_row, connection.execute(page.with_only_columns(items)).all()))
-    else:  # Positions first, so that no document is sorted or skipped over.
+    else:  # Positions first, from an index, so that no document is sorted or skipped over.
         found = items_at(connection, number, connection.scalars(page).all())
 
     if not query.count:
         return ItemPage(found, None)
-    if len(found) < query.limit and (found or not query.offset):
-        return ItemPage(found, query.offset + len(found))
-    if query.metric is None and not query.start and len(conditions) == (query.status is not None):
-        total = tally.statuses.get(query.status, 0) if query.status else sum(tally.statuses.values())
-        return ItemPage(found, total)
-    return ItemPage(found, connection.scalar(sa.select(sa.func.count()).select_from(chosen.subquery())))
+    if total is None and len(found) < query.limit and (found or not query.offset):
+        total = query.offset + len(found)
+    if total is None:
+        total = connection.scalar(sa.select(sa.func.count()).select_from(chosen.subquery()))
+    return ItemPage(found, total)
+
+
+def _tallied(run: Run, tally: Tally, query: ItemQuery) -> int | None:
+    """Return how many items match, if the run's running totals say."""
+    bounded = (query.positions, query.min_value, query.max_value) != (None,) * 3
+    if bounded or query.start or query.text or query.fields:
+        return None
+    if query.metric is None:
+        return tally.statuses.get(query.status, 0) if query.status else sum(tally.statuses.values())
+    if query.status is not None:
+        return None
+    metric = _metric(run, query.metric)
+    counts = {
+        Status.PASSED: metric.passed,
+        Status.FAILED: metric.failed,
+        Status.MEASURED: metric.measured,
+        Status.SKIPPED: metric.skipped,
+        Status.ERROR: metric.errors,
+    }
+    return counts[query.metric_status] if query.metric_status else sum(counts.values())
 
 
 def score_table(connection: sa.Connection, number: int, tally: Tally) -> ScoreTable:
@@ -84,11 +117,16 @@ def _columns(connection: sa.Connection, statement: sa.Select[Any, Any, Any]) -> 
     return [[row[index] for row in rows] for index in range(3)]
 
 
+def _metric(run: Run, name: str | None) -> MetricSummary:
+    for each in run.summary.metrics:
+        if each.name == name:
+            return each
+    names = ", ".join(each.name for each in run.summary.metrics)
+    raise NotFound(f"The run has no metric {name!r}. It has: {names}.")
+
+
 def _score_conditions(run: Run, tally: Tally, query: ItemQuery) -> list[Condition]:
-    metric = next((each for each in run.summary.metrics if each.name == query.metric), None)
-    if metric is None:
-        names = ", ".join(each.name for each in run.summary.metrics)
-        raise NotFound(f"The run has no metric {query.metric!r}. It has: {names}.")
+    metric = _metric(run, query.metric)
     numbers = tally.numbers()
     own = numbers.get((metric.evaluation, metric.metric), -1)
     whole = numbers.get((metric.evaluation, metric.evaluation), own)
@@ -106,16 +144,15 @@ def _score_conditions(run: Run, tally: Tally, query: ItemQuery) -> list[Conditio
 
 def _item_conditions(query: ItemQuery, is_sqlite: bool) -> list[Condition]:
     conditions: list[Condition] = []
-    if query.status is not None:
-        conditions.append(items.c.status == str(query.status))
     if query.positions is not None:
         conditions.append(items.c.position.in_(query.positions))
     if query.text:
         conditions.append(_contains(_in_json(query.text), is_sqlite))
     for name, value in query.fields.items():
         # Finding the text first spares most documents from being parsed.
-        pair = f'"{_in_json(name)}":'
-        spellings = [f'{pair}"{_in_json(value)}"', pair + _in_json(value)]
+        pair = f'{_in_json(name)}":'
+        spellings = [f'{pair}"{_in_json(value)}"']
+        spellings += [pair + value] if _BARE.fullmatch(value) else []
         conditions.append(sa.or_(*[items.c.document.contains(each, autoescape=True) for each in spellings]))
         conditions.append(_field(name, is_sqlite) == _storable(value))
     return conditions
@@ -127,9 +164,14 @@ def _contains(text: str, is_sqlite: bool) -> Condition:
     if text.isascii():  # SQLite's LIKE ignores case, but only that of ASCII.
         return items.c.document.contains(text, autoescape=True)
     cases = ({each for each in (letter, letter.lower(), letter.upper()) if len(each) == 1} for letter in text)
-    parts = ("".join(sorted(each)) for each in cases)
-    pattern = "".join(f"[{part}]" if re.search(r"..|[*?[]", part) else part for part in parts)
-    return items.c.document.bool_op("GLOB")(f"*{pattern}*")
+    first, *rest = ("".join(sorted(each)) for each in cases)
+    # GLOB skips ahead to a plain first letter, which is several times faster than trying a set everywhere.
+    patterns = ("".join(map(_one_of, [letter, *rest])) for letter in first)
+    return sa.or_(*[items.c.document.bool_op("GLOB")(f"*{pattern}*") for pattern in patterns])
+
+
+def _one_of(letters: str) -> str:
+    return f"[{letters}]" if re.search(r"..|[*?[]", letters) else letters
 
 
 def _field(name: str, is_sqlite: bool) -> sa.ColumnElement[Any]:

@@ -10,6 +10,7 @@ from litestar.params import FromPath, PathParameter
 from evalmesh.core.outcome import Status
 from evalmesh.experiments.export import csv_rows, json_rows
 from evalmesh.server.api import store_of
+from evalmesh.server.ordering import in_order
 from evalmesh.server.pages.views import View
 from evalmesh.server.report import report_chunks
 from evalmesh.server.responses import AnyRequest, Export, download, page, table_download
@@ -72,7 +73,7 @@ def run_page(request: AnyRequest, reference: FromPath[str]) -> Response[Any]:
     store, view = store_of(request.app.state), ItemsView.of(request)
     run = store.run(reference)
     if view.export:
-        return _export(run.name, view.export, run, store.iter_items(run.id, view.query()))
+        return _export(run.name, view.export, run, in_order(store, run, view.query()))
     # Counting matches of text reads the whole run, so the page asks for that once it is on screen.
     found = store.items(run.id, view.query(view.offset, view.page_size + 1, count=not view.reads_text))
     items, has_next = found.items[: view.page_size], len(found.items) > view.page_size
@@ -108,6 +109,8 @@ def item_page(
     at = position if view.at is None else view.at
     first = max(at - 1, 0)
     nearby = dict(enumerate(store.items(run.id, view.query(first, 3)).items, first))
+    if at not in nearby or nearby[at].position != position:  # The list has shifted, as a live run's does.
+        nearby = {}
     values = {"at": at, "before": nearby.get(at - 1), "after": nearby.get(at + 1)}
     return page(request, "item.html", run=run, item=found[0], view=view, **values)
 

@@ -63,8 +63,23 @@ async function keepCurrent() {
   }
 }
 
+// Arrow keys change a closed list at each step, so that choice waits for Enter or for the focus to leave.
+let isStepping = false;
+let stepped = null;
+
+addEventListener("keydown", (event) => {
+  isStepping = event.key !== "Enter";
+  setTimeout(() => (isStepping = false));
+  if (isStepping || event.target !== stepped) return;
+  event.preventDefault();
+  stepped.form.requestSubmit();
+});
+
+addEventListener("focusout", ({ target }) => target === stepped && stepped.form.requestSubmit());
+
 addEventListener("change", ({ target }) => {
-  if (target.matches("select")) target.form?.requestSubmit();
+  if (target.matches("select") && isStepping) stepped = target;
+  else if (target.matches("select")) target.form.requestSubmit();
   if (target.matches("[name=run]")) dress(target);
 });
 

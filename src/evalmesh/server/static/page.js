@@ -2,7 +2,6 @@
 "use strict";
 
 const root = document.documentElement;
-root.dataset.theme = localStorage.getItem("theme") ?? "";
 
 function switchTheme() {
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
@@ -50,3 +49,6 @@ addEventListener("click", ({ target }) => {
     target.closest("tr")?.querySelector(".open")?.click();
   }
 });
+
+// Last, since a sandboxed frame throws here.
+root.dataset.theme = localStorage.getItem("theme") ?? "";

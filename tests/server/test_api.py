@@ -1,0 +1,42 @@
+"""The routes as other clients meet them. tests/store runs the store's whole suite over them."""
+
+import re
+
+import pytest
+
+
+def test_the_openapi_document_is_whole(client):
+    response = client.get("/api/openapi.json")
+    document = response.json()
+    operations = [each for path in document["paths"].values() for each in path.values()]
+    assert all(path.startswith("/api/v1/") for path in document["paths"])
+    assert len(operations) == 15 and all(each["description"] for each in operations)
+    assert set(re.findall(r'schemas/([^"]+)"', response.text)) <= document["components"]["schemas"].keys()
+
+
+def test_a_run_and_its_failures_can_be_read_with_plain_json(client):
+    run = client.get("/api/v1/runs/after").json()
+    assert run["summary"]["metrics"][0]["pass_rate"] == 0.75
+    page = client.post(f"/api/v1/runs/{run['id']}/search", json={"status": "failed", "limit": 2}).json()
+    assert (page["total"], [item["id"] for item in page["items"]]) == (30, ["q1", "q5"])
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body", "status", "why"),
+    [
+        ("GET", "/runs/absent", None, 404, "no run 'absent'"),
+        ("GET", "/runs?limit=0", None, 400, "limit"),
+        ("GET", "/entries", None, 400, "kind"),
+        ("POST", "/entries", b"{", 400, "truncated"),
+        ("POST", "/entries", b"", 400, "needs a JSON body"),
+        ("POST", "/entries", b"\xff", 400, "JSON"),
+        ("POST", "/entries", b'{"kind": "project"}', 400, "id"),
+        ("POST", "/runs/markup1/search", b'{"offset": -1}', 400, "offset"),
+        pytest.param("POST", "/entries", b"[" * 100_000, 400, "nested", id="deep"),
+        ("PUT", "/runs/markup1/items", b'{"lease_token": "x", "items": []}', 409, "in use"),
+        ("PATCH", "/runs", None, 405, "Not Allowed"),
+    ],
+)
+def test_a_refusal_says_why(client, method, path, body, status, why):
+    response = client.request(method, "/api/v1" + path, content=body)
+    assert (response.status_code, why in response.json()["error"]) == (status, True), response.text

@@ -1,0 +1,157 @@
+"""The main paths, in Chromium."""
+
+import re
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+from playwright.sync_api import expect
+
+from evalmesh.server.report import write_report
+from evalmesh.store import open_store
+from evalmesh.store.types import RunStatus
+from tests.server.browser import chromium
+from tests.server.running import TOKEN, serving_store
+from tests.server.samples import MARKUP
+from tests.store.builders import item, scored, start
+
+pytestmark = pytest.mark.services
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser(chromium_path):
+    with chromium(chromium_path) as opened:
+        yield opened
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test if a script raises or the content security policy blocks anything."""
+    page, problems = browser.new_page(), []
+    page.on("pageerror", problems.append)
+    page.on("console", lambda message: "Security Policy" in message.text and problems.append(message.text))
+    yield page
+    page.close()
+    assert problems == []
+
+
+def report_url(store, run, folder):
+    with open(folder / "report.html", "wb") as file:
+        write_report(store, run, file)
+    return (folder / "report.html").as_uri()
+
+
+def test_from_the_runs_to_a_failure_and_an_export(page, site):
+    page.goto(site)
+    expect(page.get_by_role("img", name="Mean of policy by run")).to_be_visible()
+    page.get_by_role("row", name="after").get_by_text("0.750").click()
+    expect(page.get_by_text("119 of 120 scored")).to_be_visible()
+    page.get_by_label("Status", exact=True).select_option("failed")
+    expect(page).to_have_url(re.compile(r"\?status=failed#items$"))
+    expect(page.locator("#items tbody tr")).to_have_count(30)
+    with page.expect_download() as download:
+        page.get_by_role("link", name="CSV").click()
+    assert len(Path(download.value.path()).read_text().splitlines()) == 31
+
+    page.get_by_role("link", name="Item 2,").click()
+    for text in ("Question 1", "Expected 1", "It says: Returns are free for 90 days"):
+        expect(page.get_by_text(text)).to_be_visible()
+    page.get_by_role("link", name="Next").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Item 6 Failed")
+
+
+def test_by_keyboard_alone(page, site):
+    page.goto(f"{site}/runs/after")
+    page.keyboard.press("/")
+    page.keyboard.type("30 days")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+    expect(page.locator("#matches")).to_contain_text("90 items")
+    for keys, heading in [(["j", "j", "Enter"], "Item 3 "), (["]"], "Item 4 "), (["u"], "after")]:
+        with page.expect_navigation():
+            for key in keys:
+                page.keyboard.press(key)
+        expect(page.get_by_role("heading", level=1)).to_contain_text(heading)
+    assert "q=30+days" in page.url
+
+    page.get_by_label("Status", exact=True).focus()
+    for key in ("ArrowDown", "ArrowDown", "ArrowDown", "ArrowDown", "Enter"):
+        page.keyboard.press(key, delay=50)
+    expect(page).to_have_url(re.compile("status=error"))
+
+
+def test_two_runs_side_by_side(page, site):
+    page.goto(site)
+    for name in ("before", "after"):
+        page.get_by_label(f"Compare {name}").check()
+    page.get_by_role("button", name="Compare").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("1 metric regressed")
+    expect(page.locator("tbody tr").first).to_contain_text(
+        re.compile(r"policy.*100%.*75\.0%.*Regressed", re.S)
+    )
+    expect(page.locator(".pair").first.locator("del, ins")).to_have_text(["30", "90"])
+    page.get_by_role("link", name="Swap").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("No significant regression")
+
+
+def test_a_run_appears_and_progresses_without_a_reload(page, tmp_path):
+    items = [item(n, scored("check", 1.0, True), trace_id="ab" * 16) for n in range(3)]
+    with open_store(f"sqlite:///{tmp_path / 'store.db'}") as store, serving_store(store) as url:
+        page.goto(url)
+        expect(page.get_by_text("evalmesh run answers.csv")).to_be_visible()
+        run, token = start(store, items[:1], total=3)
+        page.get_by_role("link", name="trial").click()
+        expect(page.get_by_text("1 of 3 items done")).to_be_visible()
+        page.get_by_label("Search").fill("half-typed")
+        store.save_items(run.id, token, items[1:])
+        store.update_run(replace(run, status=RunStatus.COMPLETED), token)
+        expect(page.get_by_role("heading", level=1)).to_have_text("trial Completed")
+        expect(page.get_by_label("Search")).to_have_value("half-typed")
+        page.get_by_role("link", name="Item 3,").click()
+        expect(page.get_by_text("ab" * 16)).to_be_visible()
+
+
+def test_a_browser_signs_in_once(page, locked_site):
+    page.goto(wanted := f"{locked_site}/runs/after?status=error")
+    for token in ("wrong", TOKEN):
+        page.get_by_label("Token").fill(token)
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_have_count(int(token == "wrong"))
+    assert page.url == wanted and page.evaluate("document.cookie") == ""
+    page.get_by_role("link", name="Projects").click()
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_label("Token")).to_be_visible()
+
+
+def test_markup_is_text_on_every_page_and_none_is_wider_than_a_phone(page, site, sample, tmp_path):
+    paths = [
+        *("/runs?project=project", "/projects", "/datasets", "/datasets/dataset", "/runs/markup1"),
+        *("/runs/markup1/items/1", "/runs/markup1/items/2", f"/runs/markup1/breakdown?by={MARKUP}"),
+        f"/runs/markup1?metric={MARKUP}&q={MARKUP}&field={MARKUP}&value={MARKUP}",
+        f"/runs/markup1?metric=x{MARKUP}",
+        "/compare?baseline=markup1&candidate=markup2",
+    ]
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.set_viewport_size({"width": 380, "height": 800})
+    for url in [*(site + path for path in paths), report := report_url(sample, "markup1", tmp_path)]:
+        page.goto(url)
+        assert "<img src=x id=injected>" in page.inner_text("main"), url
+        assert page.locator("#injected").count() == 0 and page.title() != "ran", url
+        assert page.evaluate("document.documentElement.scrollWidth") <= 380, url
+    assert all(url.startswith(site) or url == report for url in requests)
+
+
+def test_a_report_filters_opens_items_and_turns_dark(page, sample, tmp_path):
+    page.goto(report_url(sample, "after", tmp_path))
+    page.get_by_label("Status", exact=True).select_option("failed")
+    expect(page.locator("#items tbody tr:visible")).to_have_count(30)
+    page.get_by_label("Search").fill("EXPECTED 117")
+    page.get_by_role("cell", name="Question 117").click()
+    expect(page.get_by_text("Expected 117")).to_be_visible()
+    page.keyboard.press("Escape")
+    light = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    page.get_by_label("Switch between light and dark").click()
+    expect(page.locator("body")).not_to_have_css("background-color", light)
