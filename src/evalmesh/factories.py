@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
 
 from evalmesh.backends.urls import resolve
 from evalmesh.core.backend import Backend
-from evalmesh.runner.evaluator import ExecutionMode, FrameworkEvaluator, OnResult
+from evalmesh.runner.delivery import OnResult
+from evalmesh.runner.evaluator import ExecutionMode, FrameworkEvaluator
 
 if TYPE_CHECKING:
     from evalmesh.resilience import ResilienceConfig
@@ -61,6 +62,7 @@ def resilient_evaluator(
 
     owned: list[Backend] = []
     primary = resolve(backend, owned, max_workers=max_workers, timeout_seconds=timeout_seconds)
-    fallback = None if fallback_backend is None else resolve(fallback_backend, owned)
-    guarded = ResilientBackend(primary, resilience, fallback)
+    if isinstance(fallback_backend, str):
+        fallback_backend = resolve(fallback_backend, owned, timeout_seconds=timeout_seconds)
+    guarded = ResilientBackend(primary, resilience, fallback_backend)
     return FrameworkEvaluator(evals, ExecutionMode.NON_BLOCKING, guarded, owns=[*owned, guarded], **options)

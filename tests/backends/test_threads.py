@@ -124,3 +124,13 @@ def test_hung_threads_are_capped_for_that_evaluation_alone(monkeypatch):
     assert kinds(batches, 1) == ["passed"] * 5
     over.set()
     eventually(lambda: evaluator.run({}).wait(20).passed)
+
+
+def test_a_coroutines_timeout_runs_from_its_first_step():
+    async def blocks_briefly(x):
+        time.sleep(0.03)
+        return True
+
+    assert all(
+        batch.passed for batch in async_evaluator(blocks_briefly, timeout_seconds=1).run_many([{"x": 1}] * 80)
+    )

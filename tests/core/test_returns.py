@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from decimal import Decimal
 
@@ -24,7 +25,7 @@ def outcomes_of(returned, threshold=0.7, **options):
         (0.7, 0.7, "passed", 0.7),
         (0.69, 0.7, "failed", 0.69),
         (3, None, "measured", 3.0),
-        (np.float32(0.5), 0.5, "passed", 0.5),
+        (np.float32(0.7), 0.7, "passed", 0.7),
         (np.float64(0.25), 0.5, "failed", 0.25),
         (np.int64(2), 0.5, "passed", 2.0),
         (Decimal("0.75"), 0.7, "passed", 0.75),
@@ -153,3 +154,20 @@ def test_an_exception_that_cannot_be_read_is_still_an_error(make_evaluator):
         raise Unreadable
 
     assert make_evaluator(check).run({"x": 1}).wait(20).results[0].error.exception_type == "Unreadable"
+
+
+def test_a_reason_is_never_a_metric():
+    (labelled,) = outcomes_of({"label": "pii", "reason": "private"}, None)
+    assert (labelled.value.label, labelled.value.reasoning) == ("pii", "private")
+    several = outcomes_of({"relevance": 0.9, "tone": 0.1, "reason": "why"})
+    assert [(each.value.name, each.value.reasoning) for each in several] == [
+        ("relevance", "why"),
+        ("tone", "why"),
+    ]
+
+
+def test_a_key_error_from_elsewhere_is_not_a_missing_field():
+    batch = (
+        blocking_evaluator(simple_eval("env", lambda _: os.environ["NOT_SET_ANYWHERE"])).run({"a": 1}).batch
+    )
+    assert batch.results[0].error.kind == "exception"

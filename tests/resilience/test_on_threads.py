@@ -9,6 +9,7 @@ import time
 import pytest
 
 from evalmesh import (
+    Backend,
     BatchStopped,
     CircuitBreakerConfig,
     RateLimitConfig,
@@ -146,3 +147,90 @@ def test_without_its_redis_a_process_limits_itself_and_says_so(caplog):
     assert_within_rate(starts, 50, 5, slack=0.4)
     assert not evaluator.health()["rate_limit"]["shared"]
     assert caplog.text.count("limits itself") == 1
+
+
+def test_a_fallback_with_the_same_name_has_a_breaker_of_its_own():
+    def down(inputs):
+        raise ConnectionError
+
+    check = simple_eval("safe", down).with_fallback(simple_eval("safe", lambda _: True))
+    evaluator = resilient_evaluator(check, resilience=ResilienceConfig(CircuitBreakerConfig()))
+    for _ in range(2):
+        assert all(result.wait(20).passed for result in [evaluator.run({}) for _ in range(20)])
+
+
+def test_time_in_a_queue_does_not_open_the_breaker():
+    config = ResilienceConfig(CircuitBreakerConfig(), deadline_seconds=1)
+    with resilient_evaluator(lambda x: time.sleep(0.1) or True, resilience=config) as evaluator:
+        results = [evaluator.run({"x": 1}) for _ in range(200)]
+    assert results[-1].batch.results[0].error.kind == "deadline"
+    assert evaluator.health()["evaluations"]["<lambda>"]["times_opened"] == 0
+
+
+def test_slow_records_in_one_job_do_not_use_up_each_others_deadline():
+    config = ResilienceConfig(deadline_seconds=1)
+    evaluator = resilient_evaluator(
+        lambda n: time.sleep(0.02) or True if n > 2000 else True, resilience=config
+    )
+    assert all(batch.passed for batch in evaluator.run_many({"n": n} for n in range(2600)))
+
+
+def test_a_long_run_of_bad_records_does_not_stop_the_batch():
+    def check(n):
+        time.sleep(0.002)
+        if 100 <= n < 140:
+            raise RuntimeError("this record")
+        return True
+
+    config = ResilienceConfig(CircuitBreakerConfig(5, 0.2, max_pause_seconds=30), retry=QUICK_RETRY)
+    batches = resilient_evaluator(check, resilience=config).run_many({"n": n} for n in range(1000))
+    assert sum(batch.passed for batch in batches) == 960
+
+
+def test_an_outage_costs_no_row_of_a_slow_source():
+    well = threading.Event()
+
+    def check(n):
+        if n >= 3 and not well.is_set():
+            raise ConnectionError
+        return True
+
+    def source():
+        for n in range(12):
+            time.sleep(0.1)
+            yield {"n": n}
+        well.set()
+
+    config = ResilienceConfig(CircuitBreakerConfig(5, 3), retry=QUICK_RETRY)
+    assert all(batch.passed for batch in resilient_evaluator(check, resilience=config).run_many(source()))
+
+
+def test_slow_callbacks_delay_no_deadline():
+    release, seen = threading.Event(), []
+
+    async def hangs(x):
+        await asyncio.sleep(1000)
+
+    config = ResilienceConfig(deadline_seconds=0.1)
+    with resilient_evaluator(
+        hangs, resilience=config, on_result=lambda *_: seen.append(release.wait())
+    ) as guard:
+        guard.run({"x": 1}).future.add_done_callback(lambda _: release.wait())
+        try:
+            assert all(guard.run({"x": 1}).wait(10).error_count for _ in range(3))
+        finally:
+            release.set()
+    assert len(seen) == 4
+
+
+def test_a_fallback_runs_here_when_the_engine_is_down():
+    class Down(Backend):
+        def submit(self, job, report):
+            raise ConnectionRefusedError
+
+    check = simple_eval("safe", lambda _: True).with_fallback(lambda text: False)
+    evaluator = resilient_evaluator(
+        check, backend=Down(), resilience=ResilienceConfig(CircuitBreakerConfig())
+    )
+    outcomes = [evaluator.run({"text": "a"}).wait(20).results[0] for _ in range(8)]
+    assert {(each.status, each.degraded) for each in outcomes} == {("failed", True)}

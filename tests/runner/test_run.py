@@ -260,3 +260,14 @@ def test_a_blocking_run_starts_nothing_and_imports_little(tmp_path):
         """,
         tmp_path,
     )
+
+
+def test_fail_fast_takes_any_number_of_evaluations(make_evaluator):
+    checks = [simple_eval(f"e{n}", lambda _: True) for n in range(1200)]
+    assert make_evaluator(*checks, fail_fast=True).run({}).wait(60).success_count == 1200
+
+
+def test_a_context_variable_that_one_record_sets_does_not_reach_the_next():
+    seen = contextvars.ContextVar("seen", default=False)
+    evaluator = async_evaluator(lambda x: not seen.get() and bool(seen.set(True)))
+    assert all(batch.passed for batch in evaluator.run_many([{"x": 1}] * 500))

@@ -116,7 +116,8 @@ class Evaluator:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
-        self.name = getattr(cls, "name", cls.__name__)  # Here, for subclasses that skip super().__init__().
+        if not hasattr(cls, "name"):  # Here, for subclasses that are frozen or skip super().__init__().
+            object.__setattr__(self, "name", cls.__name__)
         loading.constructed(self)
         return self
 

@@ -32,6 +32,8 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
 
 class Backend(ABC):
     profile = Profile()
+    deadline_seconds: float | None = None
+    """Set by a backend that promises to report within this time."""
 
     @abstractmethod
     def submit(self, job: Job, report: Report) -> None:
@@ -73,8 +75,9 @@ class BackendConfig(msgspec.Struct, frozen=True, kw_only=True):
     """For one evaluation of one record, from its start."""
 
     def __post_init__(self) -> None:
-        check_count("max_workers", self.max_workers)
-        check_count("max_concurrency", self.max_concurrency)
+        for name in ("max_workers", "max_concurrency"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name))
         check_positive("timeout_seconds", self.timeout_seconds)
 
     @property
@@ -83,7 +86,7 @@ class BackendConfig(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def check_count(name: str, value: object, least: int = 1) -> None:
-    if value is not None and (isinstance(value, bool) or not isinstance(value, int) or value < least):
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 

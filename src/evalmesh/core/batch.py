@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from evalmesh.core.outcome import ERROR, FAILED, PASSED, Outcome
-from evalmesh.core.plain import to_plain
+from evalmesh.core.plain import encode, to_plain
 
 
 class BatchEvalResult(msgspec.Struct):
@@ -17,7 +17,7 @@ class BatchEvalResult(msgspec.Struct):
     def merge(cls, batches: Iterable["BatchEvalResult"]) -> "BatchEvalResult":
         """Join the outcomes of several batches. The record is kept if they all have the same one."""
         batches = list(batches)
-        shared = bool(batches) and all(batch.record == batches[0].record for batch in batches)
+        shared = len({encode(to_plain(batch.record)) for batch in batches}) == 1  # == fails on arrays.
         return cls(batches[0].record if shared else {}, [each for batch in batches for each in batch.results])
 
     @property

@@ -129,7 +129,8 @@ def describe(error: BaseException) -> ErrorInfo:
     import traceback
 
     headers = getattr(getattr(error, "response", error), "headers", None)
-    header = headers.get("retry-after") if headers is not None and hasattr(headers, "get") else None
+    pairs = headers.items() if headers is not None and hasattr(headers, "items") else ()
+    header = next((value for name, value in pairs if str(name).lower() == "retry-after"), None)
     wait = _seconds(getattr(error, "retry_after", header))
     summary = traceback.TracebackException.from_exception(error, limit=-MAX_FRAMES)
     return ErrorInfo(

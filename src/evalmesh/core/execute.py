@@ -7,6 +7,8 @@ from time import perf_counter
 from types import CoroutineType
 from typing import Any
 
+from msgspec.structs import replace
+
 from evalmesh.core.errors import ErrorInfo, EvalError, MissingField, Skip, describe
 from evalmesh.core.evaluation import Evaluation
 from evalmesh.core.normalise import to_outcomes
@@ -24,7 +26,7 @@ def execute(evaluation: Evaluation, record: Record, timeout: float = DEFAULT_TIM
         for field in evaluation.needs:
             if field not in record:
                 raise _missing(evaluation, evaluation.needs, record)
-        returned = evaluation.call(record.copy())
+        returned = evaluation.call(record.copy())  # Deep where it needs to be: see records.py.
         if type(returned) is CoroutineType:
             return _wait(evaluation, returned, record, start, timeout)
         return to_outcomes(evaluation, returned, (perf_counter() - start) * 1000)
@@ -74,20 +76,29 @@ def _wait(
 
 def _caught(evaluation: Evaluation, error: BaseException, record: Record, start: float) -> Cell:
     latency_ms = (perf_counter() - start) * 1000
-    if type(error) is KeyError and evaluation.binding.whole_record and _is_absent(error.args, record):
-        error = _missing(evaluation, error.args, record)
     try:
         if isinstance(error, Skip):
             return skipped(evaluation.name, clean_text(str(error)), latency_ms)
-        usage = error.usage if isinstance(error, EvalError) else None
-        return erred(evaluation.name, describe(error), latency_ms, usage)
+        info, usage = describe(error), error.usage if isinstance(error, EvalError) else None
+        if evaluation.binding.whole_record and _looked_up_in(record, error):
+            info = replace(
+                info, kind=MissingField.kind, message=str(_missing(evaluation, error.args, record))
+            )
+        return erred(evaluation.name, info, latency_ms, usage)
     except Exception:  # Reading the exception runs its own code, which may be broken too.
         name = type(error).__name__
         return erred(evaluation.name, ErrorInfo("exception", name, name), latency_ms)
 
 
-def _is_absent(keys: tuple[Any, ...], record: Record) -> bool:
-    return len(keys) == 1 and isinstance(keys[0], str) and keys[0] not in record
+def _looked_up_in(record: Record, error: BaseException) -> bool:
+    """Tell whether this is a KeyError for an absent field, from code that had the record in hand."""
+    if type(error) is not KeyError or len(error.args) != 1 or error.args[0] in record:
+        return False
+    import traceback
+
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    held = [each for each in frame.f_locals.values() if isinstance(each, dict)]
+    return isinstance(error.args[0], str) and any(record.keys() <= each.keys() for each in held)
 
 
 def _missing(evaluation: Evaluation, fields: Iterable[str], record: Record) -> MissingField:

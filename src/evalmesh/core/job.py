@@ -36,6 +36,8 @@ class Bulk(msgspec.Struct, eq=False):
     """Given how many records were read before one, its position, for a caller that reads out of order."""
     exported: bool = True
     """The outcomes are scores, which telemetry should hear of."""
+    expects_more: bool = False
+    """The input has not ended yet."""
     abandoned: bool = False
 
 

@@ -10,6 +10,7 @@ from evalmesh.core.outcome import FAILED, MEASURED, PASSED, Cell, Outcome, Score
 from evalmesh.core.plain import clean_text, to_plain
 
 _SCORE_KEYS = frozenset({"score", "passed", "label", "reason", "reasoning", "details"})
+_NOTES: dict[str, type] = {"reason": str, "reasoning": str, "details": Mapping}
 _STATUS = {True: PASSED, False: FAILED, None: MEASURED}
 
 
@@ -32,14 +33,27 @@ def to_outcomes(evaluation: Scoring, returned: Any, latency_ms: float) -> Cell:
         return (Outcome(name, _STATUS[passed], Score(returned, name, name, passed), latency_ms),)
 
     if isinstance(returned, Mapping) and returned and not _is_one_score(returned):
-        metrics = [(clean_text(str(metric)), each) for metric, each in returned.items()]
-    elif isinstance(returned, list | tuple) and returned and all(isinstance(s, Score) for s in returned):
+        return _several(evaluation, returned, latency_ms)
+    if isinstance(returned, list | tuple) and returned and all(isinstance(s, Score) for s in returned):
         metrics = [(each.name or name, each) for each in returned]
         if len(dict(metrics)) < len(metrics):
             raise BadReturn(f"{name} returned two scores with one name. Give each Score its own name=.")
     else:
         metrics = [(returned.name or name if isinstance(returned, Score) else name, returned)]
     return tuple([_outcome(evaluation, metric, each, latency_ms) for metric, each in metrics])
+
+
+def _several(evaluation: Scoring, returned: Mapping[Any, Any], latency_ms: float) -> Cell:
+    """An outcome for each metric. A reason or details beside them explain them all."""
+    notes = {key: returned[key] for key in _NOTES if isinstance(returned.get(key), _NOTES[key])}
+    metrics = {key: each for key, each in returned.items() if key not in notes} or {evaluation.name: None}
+    outcomes = tuple(
+        _outcome(evaluation, clean_text(str(key)), each, latency_ms) for key, each in metrics.items()
+    )
+    for score in (outcome.value for outcome in outcomes if notes):
+        score.reasoning = score.reasoning or _text(notes.get("reason", notes.get("reasoning")))
+        score.details = score.details or to_plain(notes.get("details"))
+    return outcomes
 
 
 def _outcome(evaluation: Scoring, metric: str, returned: Any, latency_ms: float) -> Outcome:
@@ -61,7 +75,11 @@ def _outcome(evaluation: Scoring, metric: str, returned: Any, latency_ms: float)
 
 
 def _is_one_score(returned: Mapping[str, Any]) -> bool:
-    return "score" in returned or "passed" in returned
+    return (
+        "score" in returned
+        or "passed" in returned
+        or ("label" in returned and returned.keys() <= _SCORE_KEYS)
+    )
 
 
 def _as_score(evaluation: Scoring, returned: Any) -> Score:
@@ -135,7 +153,11 @@ def _boolean(evaluation: Scoring, passed: Any) -> bool:
 
 
 def _unboxed(value: Any) -> Any:
-    return value.item() if getattr(value, "shape", None) == () else value  # A NumPy or torch scalar.
+    """Return the plain value of a NumPy or torch scalar."""
+    if getattr(value, "shape", None) != ():
+        return value
+    # Widening float32(0.7) would give 0.69999..., which fails a threshold of 0.7.
+    return float(str(value)) if str(value.dtype) in ("float16", "float32") else value.item()
 
 
 def _as_mapping(details: Any) -> Any:

@@ -3,7 +3,7 @@
 Dicts, lists, tuples and sets are copied at any depth. Other objects are passed as they are.
 """
 
-from collections import OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from itertools import chain
 from operator import length_hint
@@ -61,7 +61,9 @@ class _View(Record):
         return dict.pop(self, key, *default)
 
     def setdefault(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self else dict.setdefault(self, key, default)
+        if key not in self:
+            self[key] = default
+        return self[key]
 
     def items(self) -> Any:
         return dict(self).items()
@@ -71,7 +73,7 @@ class _View(Record):
 
 
 # Another subclass may carry state or behaviour that a copy would lose.
-_CONTAINERS = frozenset({dict, list, tuple, set, OrderedDict, defaultdict, _Nested, _View})
+_CONTAINERS = frozenset({dict, list, tuple, set, deque, Counter, OrderedDict, defaultdict, _Nested, _View})
 
 
 def as_record(given: object) -> Record:
@@ -111,7 +113,7 @@ def _copy(value: Any, levels: int) -> tuple[Any, int]:
     if kind is str or kind is bytes:
         return value, _OVERHEAD + len(value)
     if kind not in _CONTAINERS:
-        return value, _OVERHEAD + (0 if kind in _ATOMS else _size_of_array(value))
+        return value, _OVERHEAD + (0 if kind in _ATOMS else _size_of_object(value))
     if kind is _Nested or kind is _View:
         value = dict(value)
     if not levels:
@@ -127,7 +129,7 @@ def _copy(value: Any, levels: int) -> tuple[Any, int]:
             return list(map(dict.copy, value)), _size_of_atoms(leaves) + 3 * _OVERHEAD * len(value)
     copies, sizes = zip(*[_copy(item, levels - 1) for item in items], strict=True)
     if not is_dict:
-        return (copies if kind is tuple else list(copies)), sum(sizes) + _OVERHEAD
+        return (deque(copies, value.maxlen) if kind is deque else kind(copies)), sum(sizes) + _OVERHEAD
     duplicate = value.copy()
     dict.update(duplicate, zip(value, copies, strict=True))
     return duplicate, sum(sizes) + _OVERHEAD
@@ -137,6 +139,9 @@ def _size_of_atoms(items: Any) -> int:
     return sum(map(length_hint, items)) + _OVERHEAD * (len(items) + 1)
 
 
-def _size_of_array(value: object) -> int:
-    size = getattr(value, "nbytes", 0)
-    return size if type(size) is int else 0
+def _size_of_object(value: object) -> int:
+    """Count an array's data, or the text that a model holds directly."""
+    if type(size := getattr(value, "nbytes", None)) is int:
+        return size
+    fields = fields_of(value) if hasattr(value, "__dataclass_fields__") else getattr(value, "__dict__", None)
+    return sum([len(each) for each in (fields or {}).values() if type(each) in (str, bytes)])

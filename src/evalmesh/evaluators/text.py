@@ -1,6 +1,8 @@
 """Checks on text that need no model."""
 
+import math
 import re
+import unicodedata
 from collections import Counter
 from functools import cached_property
 from typing import Any
@@ -11,11 +13,23 @@ from evalmesh.core.authoring import Function
 from evalmesh.core.errors import BadInput
 from evalmesh.core.evaluation import to_evaluation
 from evalmesh.core.outcome import Score
+from evalmesh.core.plain import NotJson, encode
 from evalmesh.evaluators.builtin import BuiltIn, text_of
 
 # Scripts that are written without spaces count a token a character.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _TOKEN = re.compile(rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])+")
+
+
+def _as_json(value: object) -> object:
+    try:
+        return msgspec.json.decode(encode(value))
+    except NotJson:
+        return value
+
+
+def _tokens(parameter: str, value: object) -> Counter[str]:
+    return Counter(_TOKEN.findall(unicodedata.normalize("NFC", text_of(parameter, value).casefold())))
 
 
 class _Regex(BuiltIn):
@@ -55,10 +69,12 @@ class ExactMatch(_Comparison):
     """1 if the output equals what is expected. They need not be text."""
 
     def score(self, output: Any, expected: Any) -> Any:
-        if expected is None:
-            raise BadInput("expected is None, so there is nothing to compare with.")
+        if expected is None or (isinstance(expected, float) and math.isnan(expected)):
+            raise BadInput(f"expected is {expected}, so there is nothing to compare with.")
         if isinstance(output, str) and isinstance(expected, str):
             output, expected = self._texts(output, expected)
+        elif isinstance(output, list | tuple | dict):  # As on an engine, where a tuple arrives as a list.
+            output, expected = _as_json(output), _as_json(expected)
         return float(output == expected)
 
 
@@ -85,8 +101,7 @@ class TokenF1(BuiltIn):
     """The harmonic mean of precision and recall over words, ignoring case and punctuation."""
 
     def score(self, output: str, expected: str) -> Any:
-        found = Counter(_TOKEN.findall(text_of("output", output).casefold()))
-        wanted = Counter(_TOKEN.findall(text_of("expected", expected).casefold()))
+        found, wanted = _tokens("output", output), _tokens("expected", expected)
         if not wanted:
             raise BadInput("expected has no words to compare with.")
         return 2 * (found & wanted).total() / (found.total() + wanted.total())
@@ -112,7 +127,8 @@ class ValidJson(BuiltIn):
         from referencing import Registry
 
         # An empty registry keeps a $ref from being fetched over the network.
-        return validators.validator_for(self.schema)(self.schema, registry=Registry())
+        schema = self.schema or {}
+        return validators.validator_for(schema)(schema, registry=Registry())
 
     def score(self, output: str) -> Any:
         try:
@@ -130,6 +146,12 @@ class EvalFn(BuiltIn):
     threshold = None  # Its numbers may be on any scale.
 
     def __init__(self, fn: Function, score_name: str | None = None, **options: Any) -> None:
+        if hasattr(fn, "as_evaluation"):
+            raise TypeError(
+                "EvalFn takes a plain function. This is an evaluation already, so use it as it is."
+            )
+        if score_name is not None and options.get("name") is not None:
+            raise ValueError("Give score_name or name, not both.")
         self.name = score_name or to_evaluation(fn).name
         super().__init__(**options)
         self.fn = fn

@@ -1,6 +1,13 @@
 """One attempt of one evaluation on some records, and what follows from how it ends.
 
-Each method is a step that returns at once. The clock, the gate or the backend calls the next.
+    begin -> (wait at the gate) -> send -> conclude -> hand in
+      ^  |                                    |
+      |  +- refused by a breaker ---------+---+- failed
+      |                                   v
+      +--- back off, pause for an outage, or move to the fallback backend
+
+Each method is a step that returns at once. The clock, the gate or the backend calls the next. Records
+whose fates differ go on as separate attempts.
 """
 
 import math
@@ -12,18 +19,18 @@ import msgspec
 
 from evalmesh import telemetry
 from evalmesh.core.errors import ErrorInfo
-from evalmesh.core.job import CANCELLED, LATE, Columns, Job
+from evalmesh.core.job import LATE, Columns, Job
 from evalmesh.core.outcome import Cell, erred, error_of
+from evalmesh.resilience.blame import Blame, blame_for, evidence
 from evalmesh.resilience.breaker import Breaker
 from evalmesh.resilience.gate import POLL_SECONDS, Release
 from evalmesh.resilience.guard import Guard
-from evalmesh.resilience.retry import is_transient, next_delay
+from evalmesh.resilience.retry import next_delay
 from evalmesh.runtime.timers import Timer
 
 SHARE_BEFORE_FALLBACK = 2 / 3
 """Of the time that is left, what a try may use when there is something to fall back on."""
 
-BACKEND_FAULTS = frozenset({"backend_unavailable", "no_worker"})
 _BETTER_ELSEWHERE = frozenset({"timeout", "overloaded"})
 
 
@@ -33,6 +40,8 @@ class Attempt(msgspec.Struct, eq=False):
     """Holds the one evaluation, and only this attempt's records."""
     rows: Sequence[int]
     put: Callable[[Sequence[int], Sequence[Cell]], None]
+
+    # What the records carry from one attempt to the next.
     route: int = 0
     """Which backend: 0 is the primary."""
     ends: float | None = None
@@ -42,14 +51,19 @@ class Attempt(msgspec.Struct, eq=False):
     charged: int = 0
     """The calls that count against `max_retries`: those that an outage does not explain."""
     paused_at: float | None = None
+    successes_before: int | None = None
+    """How many successes the breaker had seen when these records first failed."""
+
+    # What belongs to this attempt alone.
     tickets: dict[Breaker, int] = {}
     timer: Timer | None = None
     unsettled: list[bool] = []
-    """Emptied by whichever comes first, the result or the deadline."""
+    """Popping is atomic, so of the result and the deadline only the first finds something here."""
     sent_at: float | None = None
 
     def begin(self) -> None:
         guard, job, now = self.guard, self.job, self.guard.clock.now()
+        guard.waiting.discard(self)
         if job.bulk is None:
             self._start_deadline(job.created, now)
         if stop := job.reason_to_stop(now):
@@ -98,8 +112,13 @@ class Attempt(msgspec.Struct, eq=False):
 
     def conclude(self, cells: Sequence[Cell]) -> None:
         """Tell the breakers, hand in what was scored, and decide about the rest."""
-        errors = [error_of(cell) for cell in cells]
-        self._tell_breakers(errors)
+        errors, retry, lateness = (
+            [error_of(cell) for cell in cells],
+            self.guard.config.retry,
+            self._lateness(),
+        )
+        blames = [blame_for(error, retry, lateness) if error else None for error in errors]
+        self._tell_breakers(errors, blames)
         self.calls += 1
         for cell, before in zip(cells, self.earlier, strict=False):
             if spent := before[0].usage:
@@ -107,73 +126,81 @@ class Attempt(msgspec.Struct, eq=False):
         self.earlier = cells
         alike: dict[object, list[int]] = {}
         for index, error in enumerate(errors):
-            key = error and (error.kind, error.final, error.retry_after, self._is_transient(error))
-            alike.setdefault(key, []).append(index)
+            alike.setdefault(
+                error and (error.kind, error.final, error.retry_after, blames[index]), []
+            ).append(index)
         for indexes in alike.values():
-            part = self._part(indexes)
-            if error := errors[indexes[0]]:
-                part._after_failure(error, self.tickets)
+            error, blame = errors[indexes[0]], blames[indexes[0]]
+            if error is None or blame is None:
+                self._part(indexes)._hand_in()
+            elif error.kind == LATE.kind and len(cells) > 1:
+                for index in indexes:  # They used up each other's time, so each gets a deadline of its own.
+                    ran = bool(cells[index][0].latency_ms)
+                    self._part([index], ends=None, calls=self.calls if ran else self.calls - 1).begin()
             else:
-                part._hand_in(part.earlier)
+                self._part(indexes)._after_failure(error, blame, self.tickets)
 
-    def _after_failure(self, error: ErrorInfo, tickets: dict[Breaker, int]) -> None:
+    def _after_failure(self, error: ErrorInfo, blame: Blame, tickets: dict[Breaker, int]) -> None:
         guard, now = self.guard, self.guard.clock.now()
         if error.kind == LATE.kind:
             guard.counters["deadlines_missed"] += len(self.rows)
-        if self._has_next_route() and (error.kind in BACKEND_FAULTS or error.kind == LATE.kind):
+        if self._has_next_route() and (blame is Blame.BACKEND or error.kind == LATE.kind):
             return self._fall_back()
-        breaker = self._blamed(error) if self._may_pause() and not error.fatal else None
+        breaker = self._breaker(blame) if self._may_pause() and not error.fatal else None
         if breaker and breaker.generation != tickets[breaker]:
             return self._pause(breaker, now)
+        if breaker and self.successes_before is None:
+            self.successes_before = breaker.successes
         self.charged += 1
         delay = next_delay(guard.config.retry, error, self.charged)
         if delay is not None and now + delay < (math.inf if self.ends is None else self.ends):
             guard.counters["retries"] += len(self.rows)
             telemetry.count("retries", len(self.rows), {"evaluation": self.job.evaluations[0].name})
-            guard.backing_off.add(self)
+            guard.waiting.add(self)
             return self._back_off(now + delay)
         if self._has_next_route() and error.kind in _BETTER_ELSEWHERE:
             return self._fall_back()
         if breaker:
-            return self._await_verdict(breaker, breaker.generation, breaker.successes)
-        return self._hand_in(self.earlier)
+            return self._await_verdict(breaker, breaker.generation, now + breaker.config.timeout_seconds)
+        return self._hand_in()
 
     def _back_off(self, until: float) -> None:
         now = self.guard.clock.now()
         wait = until - now if self.job.bulk is None else min(until - now, POLL_SECONDS)
         due = wait >= until - now or self.job.reason_to_stop(now)
-        self.guard.clock.call_later(wait, self._retry if due else partial(self._back_off, until))
+        self.guard.clock.call_later(wait, self.begin if due else partial(self._back_off, until))
 
-    def _retry(self) -> None:
-        self.guard.backing_off.discard(self)
-        self.begin()
-
-    def _await_verdict(self, breaker: Breaker, generation: int, successes: int) -> None:
+    def _await_verdict(self, breaker: Breaker, generation: int, patience: float) -> None:
         """Hold a batch's failed records until other results show whether this is the start of an outage."""
+        now, bulk = self.guard.clock.now(), self.job.bulk
+        more_to_come = bulk is not None and bulk.expects_more and not bulk.abandoned and now < patience
         if breaker.generation != generation:
-            self._pause(breaker, self.guard.clock.now())
-        elif breaker.successes != successes or not self.guard.running:
-            self._hand_in(self.earlier)
+            self._pause(breaker, now)
+        elif breaker.successes == self.successes_before and (self.guard.running or more_to_come):
+            self.guard.clock.call_later(
+                POLL_SECONDS / 5, partial(self._await_verdict, breaker, generation, patience)
+            )
         else:
-            again = partial(self._await_verdict, breaker, generation, successes)
-            self.guard.clock.call_later(POLL_SECONDS / 5, again)
+            self._hand_in()
 
     def _refused(self, breaker: Breaker, now: float) -> None:
-        if self._has_next_route() and breaker is self.guard.backend_breaker(self.route):
+        if self._has_next_route() and breaker is self._breaker(Blame.BACKEND):
             return self._fall_back()
         if self._may_pause():
             return self._pause(breaker, now)
         self.guard.counters["refused_by_breaker"] += len(self.rows)
         if self.earlier:  # The error that was about to be retried says more.
-            return self._hand_in(self.earlier)
+            return self._hand_in()
         message = f"The breaker for {breaker.name} is open after repeated failures, so nothing was called."
         return self._end(ErrorInfo("circuit_open", message, retryable=True))
 
     def _pause(self, breaker: Breaker, now: float) -> None:
-        self.ends, self.paused_at = None, now if self.paused_at is None else self.paused_at
+        self.ends = self.successes_before = None
+        self.paused_at = now if self.paused_at is None else self.paused_at
         limit = breaker.config.max_pause_seconds
         if now - self.paused_at < limit:
-            self.guard.clock.call_later(_poll_seconds(breaker), self.begin)
+            self.guard.waiting.add(self)
+            self.guard.clock.call_later(breaker.poll_seconds(), self.begin)
             return
         last = f" The last error: {error.message}" if (error := breaker.last_error) else ""
         message = f"{breaker.name} has been failing for {limit:g} s, so the batch stops.{last}"
@@ -186,13 +213,12 @@ class Attempt(msgspec.Struct, eq=False):
     def _expire(self) -> None:
         if not self._settle():
             return
-        if self.sent_at is None:  # It was still waiting for a token, which is nobody's fault.
-            self._return_tickets()
-            self.guard.counters["deadlines_missed"] += len(self.rows)
-            self._end(LATE)
-        else:
+        if self.sent_at is not None:
             waited_ms = (self.guard.clock.now() - self.sent_at) * 1000
-            self.conclude([erred(self.job.evaluations[0].name, LATE, waited_ms) for _ in self.rows])
+            return self.conclude([erred(self.job.evaluations[0].name, LATE, waited_ms) for _ in self.rows])
+        self._return_tickets()  # It was still at the gate, which says nothing about the service.
+        self.guard.counters["deadlines_missed"] += len(self.rows)
+        return self._fall_back() if self._has_next_route() else self._end(LATE)
 
     def _start_deadline(self, start: float, now: float) -> None:
         seconds = self.guard.config.deadline_seconds
@@ -200,50 +226,51 @@ class Attempt(msgspec.Struct, eq=False):
             has_fallback = self._has_next_route() or self.job.evaluations[0].fallback
             self.ends = now + (start + seconds - now) * (SHARE_BEFORE_FALLBACK if has_fallback else 1)
 
+    def _lateness(self) -> Blame:
+        """A call that spent most of its time in a queue is not at fault for being late."""
+        if self.ends is None or self.sent_at is None or len(self.rows) > 1:
+            return Blame.NOBODY
+        if self.job.bulk is None and self.ends - self.sent_at < self.sent_at - self.job.created:
+            return Blame.NOBODY if self.route == 0 else Blame.EVALUATION
+        return Blame.BACKEND if self._has_next_route() else Blame.EVALUATION
+
     def _admit(self) -> Breaker | None:
         """Get a ticket from each breaker, or return the one that refuses."""
-        guard, self.tickets = self.guard, {}
-        for breaker in (guard.backend_breaker(self.route), guard.evaluation_breaker(self.job.evaluations[0])):
-            if breaker is not None:
-                # The records that have failed least probe first, so a bad one cannot keep it open.
-                ticket = breaker.admit(self.calls * _poll_seconds(breaker) if self.job.bulk else 0.0)
-                if ticket is None:
-                    self._return_tickets()
-                    return breaker
-                self.tickets[breaker] = ticket
+        self.tickets = {}
+        for breaker in filter(None, map(self._breaker, (Blame.BACKEND, Blame.EVALUATION))):
+            # The records that have failed least probe first, so a bad one cannot keep it open.
+            ticket = breaker.admit(self.calls * breaker.poll_seconds() if self.job.bulk else 0.0)
+            if ticket is None:
+                self._return_tickets()
+                return breaker
+            self.tickets[breaker] = ticket
         return None
 
     def _return_tickets(self) -> None:
         for breaker, ticket in self.tickets.items():
             breaker.record(ticket)
 
-    def _tell_breakers(self, errors: list[ErrorInfo | None]) -> None:
-        for breaker, ticket in self.tickets.items():
-            of_backend = breaker is self.guard.backend_breaker(self.route)
-            succeeded, failures = False, 0
-            for error in errors:
-                if error and self._blamed(error) is breaker:
-                    # A record counts once, or the retries of one bad record would open it for all.
-                    failures += of_backend or not self.charged or breaker.state != "closed"
-                    breaker.last_error = error
-                elif error is None or (of_backend and error.kind not in (CANCELLED.kind, LATE.kind)):
-                    succeeded, failures = True, 0
-            breaker.record(ticket, succeeded, failures)
+    def _tell_breakers(self, errors: list[ErrorInfo | None], blames: list[Blame | None]) -> None:
+        for about in (Blame.BACKEND, Blame.EVALUATION):
+            if breaker := self._breaker(about):
+                worked, failures = evidence(blames, about)
+                if failures:
+                    breaker.last_error = errors[blames.index(about)]
+                # A record counts once, or the retries of one bad record would open it for all.
+                again = about is Blame.EVALUATION and self.calls > self.route and breaker.state == "closed"
+                breaker.record(self.tickets[breaker], worked, 0 if again else failures)
 
-    def _blamed(self, error: ErrorInfo) -> Breaker | None:
-        """Return the breaker that this error counts toward. A bad record counts toward none."""
-        late = error.kind == LATE.kind
-        if error.kind in BACKEND_FAULTS or (late and self._has_next_route()):
+    def _breaker(self, blame: Blame) -> Breaker | None:
+        if blame is Blame.BACKEND:
             return self.guard.backend_breaker(self.route)
-        if late or error.final or self._is_transient(error):
-            return self.guard.evaluation_breaker(self.job.evaluations[0])
-        return None
-
-    def _is_transient(self, error: ErrorInfo) -> bool:
-        return is_transient(self.guard.config.retry, error)
+        return (
+            self.guard.evaluation_breaker(self.job, self.job.evaluations[0])
+            if blame is Blame.EVALUATION
+            else None
+        )
 
     def _has_next_route(self) -> bool:
-        return self.route + 1 < len(self.guard.backends)
+        return self.route == 0 and self.guard.has_second_route(self.job)
 
     def _may_pause(self) -> bool:
         return self.job.bulk is not None and self.job.evaluations[0].fallback is None
@@ -272,14 +299,11 @@ class Attempt(msgspec.Struct, eq=False):
         self.earlier = self.earlier and [self.earlier[index] for index in indexes]
 
     def _end(self, error: ErrorInfo) -> None:
-        self._hand_in(self.job.failed(error)[0])
+        self.earlier = self.job.failed(error)[0]
+        self._hand_in()
 
-    def _hand_in(self, cells: Sequence[Cell]) -> None:
-        for cell in cells:
+    def _hand_in(self) -> None:
+        for cell in self.earlier:
             for outcome in cell:
                 outcome.attempts, outcome.degraded = self.calls, self.route > 0 and outcome.error is None
-        self.put(self.rows, cells)
-
-
-def _poll_seconds(breaker: Breaker) -> float:
-    return min(POLL_SECONDS, breaker.config.timeout_seconds / 10)
+        self.put(self.rows, self.earlier)

@@ -15,7 +15,7 @@ from evalmesh.resilience.gate import Release
 from evalmesh.resilience.guard import Guard
 from evalmesh.runtime import timers
 
-_MAX_BACKING_OFF = 256
+_MAX_WAITING = 512
 
 
 class ResilientBackend(Backend):
@@ -35,16 +35,18 @@ class ResilientBackend(Backend):
             raise TypeError(f"Expected a ResilienceConfig, not {type(config).__name__}.")
         if not all(isinstance(each, Backend) for each in backends):
             raise TypeError("ResilientBackend wraps Backend objects. For a URL, use resilient_evaluator.")
-        self._primary, self._guard = backend, Guard(backends, self.config, clock)
+        self._primary, self._guard = backend, Guard(backend, fallback_backend, self.config, clock)
+        self.deadline_seconds = self.config.deadline_seconds
 
     @property
     def profile(self) -> Profile:  # type: ignore[override]
         profile, config = self._primary.profile, self.config
-        # Enough records must be in flight to open a breaker, and those that wait to retry use no worker.
+        # Enough records must be in flight to open a breaker, and those that wait use no worker. Reading
+        # on during a pause also finds probes beyond a run of bad records.
         workers = max(
             profile.workers, config.circuit_breaker.failure_threshold if config.circuit_breaker else 0
         )
-        workers += min(len(self._guard.backing_off), _MAX_BACKING_OFF) // 2
+        workers += min(len(self._guard.waiting), _MAX_WAITING) // 2
         records = profile.max_records
         if config.rate_limit:  # A job reports all at once, so it should not wait long for its tokens.
             records = max(1, min(records, int(config.rate_limit.requests_per_second / 10)))
@@ -53,7 +55,7 @@ class ResilientBackend(Backend):
     def submit(self, job: Job, report: Report) -> None:
         """While all is well, a job goes through whole. Otherwise each evaluation makes its own attempts."""
         guard, release = self._guard, None
-        job.has_fallback_backend = len(guard.backends) > 1
+        job.has_fallback_backend = guard.has_second_route(job)
         tickets = self._tickets_if_closed(job) if self.config.deadline_seconds is None else None
         if tickets is None or (guard.is_gated(job) and not (release := guard.gate.try_pass(job))):
             for attempt in self._attempts(job, report):
@@ -72,7 +74,10 @@ class ResilientBackend(Backend):
 
     def _tickets_if_closed(self, job: Job) -> dict[Breaker, int] | None:
         guard, tickets = self._guard, {}
-        for breaker in (guard.backend_breaker(0), *map(guard.evaluation_breaker, job.evaluations)):
+        for breaker in (
+            guard.backend_breaker(0),
+            *[guard.evaluation_breaker(job, each) for each in job.evaluations],
+        ):
             if breaker is not None:
                 tickets[breaker] = breaker.generation
                 if breaker.state != "closed":
@@ -86,7 +91,10 @@ class ResilientBackend(Backend):
         guard.running.discard(job)
         if [True for column in columns for cell in column if cell[0].error is not None]:
             for attempt, cells in zip(self._attempts(job, report), columns, strict=True):
-                breakers = (guard.backend_breaker(0), guard.evaluation_breaker(attempt.job.evaluations[0]))
+                breakers = (
+                    guard.backend_breaker(0),
+                    guard.evaluation_breaker(job, attempt.job.evaluations[0]),
+                )
                 attempt.tickets = {breaker: tickets[breaker] for breaker in breakers if breaker}
                 attempt.conclude(cells)
         else:

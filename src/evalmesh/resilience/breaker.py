@@ -74,6 +74,10 @@ class Breaker:
             self._failing = self._circuit.fail_counter > 0
             self._note_state()
 
+    def poll_seconds(self) -> float:
+        """Return how often paused work asks again."""
+        return min(0.25, self.config.timeout_seconds / 10)
+
     def health(self) -> dict[str, Any]:
         return {
             "state": self.state,

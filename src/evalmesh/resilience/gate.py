@@ -57,7 +57,7 @@ class Gate:
         """Let a whole job through if it need not wait at all."""
         line = self._line_for(job, True)
         with self._lock:
-            if self.waiting or self._is_remote or self._room(line) < self._places(job):
+            if self.waiting or self._is_remote or self._room(line) < max(1, self._places(job)):
                 return None
             if self._bucket and self._bucket.take(len(job.records) * len(job.evaluations)):
                 return None
@@ -70,7 +70,9 @@ class Gate:
         self._wake()
 
     def _line_for(self, job: Job, on_primary: bool) -> _Line:
-        if not on_primary or job.context.get(depth, 0) > 0:  # A nested call must not wait for its caller's place.
+        if (
+            not on_primary or job.context.get(depth, 0) > 0
+        ):  # A nested call must not wait for its caller's place.
             return self._unbounded
         return self._coroutines if job.evaluations[0].is_async else self._plain
 
@@ -81,7 +83,9 @@ class Gate:
         return (profile.workers if line is self._plain else profile.concurrency) - line.running
 
     def _places(self, job: Job) -> int:
-        return len(job.records) if job.evaluations[0].is_async and not job.cheap else 1
+        if job.cheap:  # Single cheap records hold no worker for long, and an engine sends many together.
+            return 0 if job.bulk is None else 1
+        return len(job.records) if job.evaluations[0].is_async else 1
 
     def _occupy(self, line: _Line, job: Job) -> Release:
         places = self._places(job)

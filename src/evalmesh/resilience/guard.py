@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from evalmesh.backends.threads import ThreadPoolBackend
 from evalmesh.core.backend import Backend
 from evalmesh.core.evaluation import Evaluation
 from evalmesh.core.job import Job
@@ -14,38 +15,49 @@ from evalmesh.runtime.timers import Clock
 
 
 class Guard:
-    def __init__(self, backends: list[Backend], config: ResilienceConfig, clock: Clock) -> None:
-        self.backends, self.config, self.clock = backends, config, clock
+    def __init__(
+        self, primary: Backend, spare: Backend | None, config: ResilienceConfig, clock: Clock
+    ) -> None:
+        self.config, self.clock, self._has_spare = config, clock, spare is not None
+        # With no fallback backend, a fallback evaluation still runs here if the engine cannot take it.
+        self._is_remote = not isinstance(primary, ThreadPoolBackend)
+        self.backends = (primary, spare or ThreadPoolBackend())
         self.bucket: TokenBucket | None = None
         if (limit := config.rate_limit) and limit.store_url:
             self.bucket = SharedBucket(limit, clock.now)
         elif limit:
             self.bucket = TokenBucket(limit.requests_per_second, limit.burst_size, clock.now)
-        self.gate = Gate(self.bucket, backends[0], clock)
-        self._of_backends = [
-            self._new_breaker(name) for name in ("backend", "fallback backend")[: len(backends)]
-        ]
+        self.gate = Gate(self.bucket, primary, clock)
+        self._of_backends = (
+            self._new_breaker("backend"),
+            self._new_breaker("fallback backend") if spare else None,
+        )
         self._of_evaluations: dict[str, Breaker | None] = {}
         self.counters = Counter(
             retries=0, refused_by_breaker=0, deadlines_missed=0, sent_to_fallback_backend=0
         )
         self.running: set[object] = set()
         """The work of batches whose result could still open or clear a breaker."""
-        self.backing_off: set[object] = set()
+        self.waiting: set[object] = set()
+        """Attempts that are backing off or paused."""
 
     def backend_breaker(self, route: int) -> Breaker | None:
         return self._of_backends[route]
 
-    def evaluation_breaker(self, evaluation: Evaluation) -> Breaker | None:
-        name = evaluation.name
+    def evaluation_breaker(self, job: Job, evaluation: Evaluation) -> Breaker | None:
+        name = (
+            f"{evaluation.name} (fallback)" if job.is_fallback else evaluation.name
+        )  # They may be namesakes.
         if name in self._of_evaluations:
             return self._of_evaluations[name]
         return self._of_evaluations.setdefault(name, self._new_breaker(name))
 
+    def has_second_route(self, job: Job) -> bool:
+        return self._has_spare or (job.is_fallback and self._is_remote)
+
     def is_gated(self, job: Job) -> bool:
-        # In a batch, a record's deadline starts when it leaves the gate, and so not while it queues.
-        timed = job.bulk is not None and self.config.deadline_seconds is not None
-        return not job.is_fallback and (self.bucket is not None or timed)
+        # Under a deadline, the gate tells time in a queue from time in a call.
+        return not job.is_fallback and (self.bucket is not None or self.config.deadline_seconds is not None)
 
     def health(self) -> dict[str, Any]:
         return {

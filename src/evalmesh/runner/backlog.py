@@ -35,7 +35,7 @@ class Backlog:
         self._lock = threading.Lock()
         self._shrunk = threading.Condition(self._lock)
         self._completed = self._pending = self._rejected = self._sampled_out = 0
-        self._bytes = self._waiters = 0
+        self._bytes = self._waiters = self._follow_ups = 0
         self._warned_at = -math.inf
         self._flushed_at_exit = False
 
@@ -48,7 +48,7 @@ class Backlog:
     def admit(self, size: int, wait: bool) -> bool:
         """Count one record as pending, or as rejected if there is no room and `wait` is false."""
         with self._lock:
-            while self._pending >= self.max_pending or self._bytes >= MAX_PENDING_BYTES:
+            while self._pending + self._follow_ups >= self.max_pending or self._bytes >= MAX_PENDING_BYTES:
                 if not wait:
                     self._rejected += 1
                     break
@@ -78,6 +78,17 @@ class Backlog:
             if self._waiters:
                 self._shrunk.notify_all()
 
+    def begin_follow_up(self) -> None:
+        """Note work that remains after a record has its result, which `flush` waits for too."""
+        with self._lock:
+            self._follow_ups += 1
+
+    def end_follow_up(self) -> None:
+        with self._lock:
+            self._follow_ups -= 1
+            if self._waiters:
+                self._shrunk.notify_all()
+
     def count_completed(self) -> None:
         with self._lock:
             self._completed += 1
@@ -89,9 +100,9 @@ class Backlog:
     def flush(self, timeout: float | None) -> bool:
         end = math.inf if timeout is None else monotonic() + timeout
         with self._lock:
-            while self._pending and (left := end - monotonic()) > 0:
+            while (self._pending or self._follow_ups) and (left := end - monotonic()) > 0:
                 self._wait(min(left, threading.TIMEOUT_MAX))
-            return not self._pending
+            return not (self._pending or self._follow_ups)
 
     def _wait(self, timeout: float | None) -> None:
         self._waiters += 1

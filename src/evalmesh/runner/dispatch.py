@@ -8,7 +8,8 @@ import msgspec
 from evalmesh.core.backend import Backend
 from evalmesh.core.evaluation import Evaluation
 from evalmesh.core.job import CANCELLED, Assembly, Columns, Job, Report
-from evalmesh.core.outcome import ERROR, FAILED, Cell, error_of, skipped
+from evalmesh.core.outcome import Cell, error_of
+from evalmesh.runner.in_turn import InTurn
 from evalmesh.runner.planner import Planner
 
 
@@ -21,7 +22,7 @@ class Dispatcher:
     def submit(self, job: Job, report: Report) -> None:
         groups = self.planner.groups
         if self._fail_fast:
-            self._in_turn(job, Assembly(job, report), 0, range(len(job.records)))
+            InTurn(job, report, self._send_one).advance()
         elif len(groups) == 1:
             job.cheap = groups[0].cheap
             self._send(job, report)
@@ -32,25 +33,9 @@ class Dispatcher:
                 part.cheap = group.cheap
                 self._send(part, assembly.slot(group.columns))
 
-    def _in_turn(self, job: Job, assembly: Assembly, column: int, rows: Sequence[int]) -> None:
-        """Run one evaluation on the records that nothing has failed yet, and then the next."""
-        evaluation, later = job.evaluations[column], job.evaluations[column + 1 :]
-
-        def go_on(columns: Columns) -> None:
-            (cells,) = columns
-            stops = [any(outcome.status in (FAILED, ERROR) for outcome in cell) for cell in cells]
-            stopped = [row for row, stop in zip(rows, stops, strict=True) if stop]
-            why = f"{evaluation.name} did not pass, and fail_fast is on."
-            for place, each in enumerate(later, column + 1):
-                assembly.put(place, stopped, [skipped(each.name, why) for _ in stopped])
-            assembly.put(column, rows, cells)
-            if later and len(stopped) < len(rows):
-                going = [row for row, stop in zip(rows, stops, strict=True) if not stop]
-                self._in_turn(job, assembly, column + 1, going)
-
-        part = job.only([evaluation], rows)
-        part.cheap = self.planner.is_cheap(evaluation)
-        self._send(part, go_on)
+    def _send_one(self, job: Job, report: Report) -> None:
+        job.cheap = self.planner.is_cheap(job.evaluations[0])
+        self._send(job, report)
 
     def _send(self, job: Job, report: Report) -> None:
         if job.bulk is not None and job.bulk.on_job is not None:

@@ -1,7 +1,6 @@
 """`FrameworkEvaluator`: the one object that users run records through, in every mode."""
 
 import inspect
-import logging
 import random
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
 from contextvars import copy_context
@@ -25,15 +24,11 @@ from evalmesh.core.job import Assembly, Bulk, Columns, Job, Report
 from evalmesh.core.outcome import Cell, Outcome, erred, skipped
 from evalmesh.core.records import Record, as_record, snapshot
 from evalmesh.runner.backlog import Backlog, Stats
+from evalmesh.runner.delivery import Delivery, OnResult, first_row
 from evalmesh.runner.dispatch import Dispatcher
 from evalmesh.runner.handle import EvaluatorResult
 from evalmesh.runner.stream import BatchStream
-from evalmesh.runner.window import Window
-from evalmesh.runtime.threads import Threads
-
-OnResult = Callable[[Record, BatchEvalResult], object]
-
-logger = logging.getLogger("evalmesh")
+from evalmesh.runner.window import Deliver, Window
 
 _SAMPLED_OUT = "The record was not sampled."
 _OVERLOADED = ErrorInfo("overloaded", "The queue is full. Raise max_pending, or set on_full='wait'.")
@@ -82,12 +77,12 @@ class FrameworkEvaluator:
             raise ValueError("Distributed mode needs a backend, such as 'celery+redis://localhost:6379/0'.")
         self._owned = list(owns)
         self.backend = InlineBackend() if self._blocking else resolve(backend, self._owned)
-        self.fail_fast, self.on_result, self.sample_rate = fail_fast, on_result, sample_rate
-        self._wait_for_room, self._capture = on_full == "wait", capture_content
+        self.sample_rate, self._wait_for_room = sample_rate, on_full == "wait"
         self._dispatcher = Dispatcher(self.evaluations, self.backend, fail_fast)
         self._direct = self._blocking and not fail_fast and not self._dispatcher.has_fallbacks
         self._backlog = Backlog(max_pending)
-        self._callbacks = Threads(limit=32)  # A slow on_result must not hold a worker, a loop or a timer.
+        urgent = self.backend.deadline_seconds is not None
+        self._delivery = Delivery(self._backlog, on_result, capture_content, urgent)
         self._closed = False
         telemetry.backlogs.add(self._backlog)
 
@@ -105,15 +100,12 @@ class FrameworkEvaluator:
         elif self._blocking:
             record, outcomes = as_record(record), []
             job = Job(self.evaluations, (record,), copy_context(), monotonic())
-            self._dispatcher.submit(job, lambda columns: outcomes.extend(_first_row(columns)))
+            self._dispatcher.submit(job, lambda columns: outcomes.extend(first_row(columns)))
         else:
             return self._start(*snapshot(record))
         batch = BatchEvalResult(record, outcomes)
         self._backlog.count_completed()
-        if telemetry.is_imported():
-            telemetry.report(batch, self._capture, in_place=True)
-        if self.on_result is not None:
-            self._call_back(batch)
+        self._delivery.at_once(batch)
         return EvaluatorResult(batch)
 
     def run_many(self, records: Iterable[Any] | AsyncIterable[Any], bulk: Bulk | None = None) -> BatchStream:
@@ -127,7 +119,7 @@ class FrameworkEvaluator:
     def window(self, bulk: Bulk) -> Window:
         """Return what `run_many` drives, for a caller that has a loop of its own."""
         limits = self._backlog.max_pending, self.backend.profile.max_bytes
-        return Window(self._send, self._deliver, self._dispatcher.planner, bulk, *limits)
+        return Window(self._start_chunk, self._dispatcher.planner, bulk, *limits)
 
     @property
     def stats(self) -> Stats:
@@ -170,8 +162,7 @@ class FrameworkEvaluator:
 
     def _unscored(self, record: Record, cell_for: Callable[[str], Cell]) -> EvaluatorResult:
         batch = BatchEvalResult(record, [cell_for(evaluation.name)[0] for evaluation in self.evaluations])
-        if telemetry.is_imported():
-            telemetry.report(batch, self._capture, in_place=True)
+        self._delivery.at_once(batch, scored=False)
         return EvaluatorResult(batch, not self._blocking)
 
     def _start(self, record: Record, size: int) -> EvaluatorResult:
@@ -180,38 +171,21 @@ class FrameworkEvaluator:
             return self._unscored(record, partial(erred, error=_OVERLOADED))
         result = EvaluatorResult(None, True)
         job = Job(self.evaluations, (record,), copy_context(), monotonic())
-        report = partial(self._finish, job, size, result)
-        self._dispatcher.submit(job, partial(self._callbacks.start, report) if self.on_result else report)
+        self._dispatcher.submit(job, partial(self._delivery.in_background, job, size, result))
         return result
 
-    def _finish(self, job: Job, size: int, result: EvaluatorResult, columns: Columns) -> None:
-        batch = BatchEvalResult(job.records[0], _first_row(columns))
-        try:
-            if telemetry.is_imported():
-                job.context.copy().run(telemetry.report, batch, self._capture, since=job.created)
-            if self.on_result is not None:
-                job.context.copy().run(self._call_back, batch)
-        finally:
-            result.store(batch)
-            self._backlog.release(1, size)
-            result.announce()
-
-    def _call_back(self, batch: BatchEvalResult) -> None:
-        assert self.on_result is not None
-        try:
-            self.on_result(batch.record, batch)
-        except Exception:
-            logger.exception("on_result raised")
-
-    def _send(self, records: list[Record], first: int, bulk: Bulk, report: Report) -> Job:
+    def _start_chunk(self, records: list[Record], first: int, bulk: Bulk, report: Report) -> Deliver:
         if self._closed:
             raise self._cannot_run()
         positions: Sequence[int] = range(first, first + len(records))
         if bulk.position_of is not None:
             positions = list(map(bulk.position_of, positions))
         job = part = Job(self.evaluations, records, copy_context(), monotonic(), False, positions, bulk)
-        if self.sample_rate < 1:
-            part, report = self._sample(job, report)
+        unscored = (
+            [row for row in range(len(records)) if not self._is_sampled()] if self.sample_rate < 1 else []
+        )
+        if unscored:
+            part, report = _without(job, unscored, report)
 
         def finished(columns: Columns) -> None:
             self._backlog.release(len(part.records))
@@ -220,30 +194,13 @@ class FrameworkEvaluator:
         if part.records:
             self._backlog.add(len(part.records))
             self._dispatcher.submit(part, finished)
-        return job
-
-    def _sample(self, job: Job, report: Report) -> tuple[Job, Report]:
-        rows = [row for row in range(len(job.records)) if self._is_sampled()]
-        others = sorted(set(range(len(job.records))).difference(rows))
-        assembly = Assembly(job, report)
-        for column, evaluation in enumerate(self.evaluations):
-            assembly.put(column, others, [skipped(evaluation.name, _SAMPLED_OUT) for _ in others])
-        return job.only(self.evaluations, rows), assembly.slot(range(len(self.evaluations)), rows)
-
-    def _deliver(self, job: Job, columns: Columns) -> list[BatchEvalResult]:
-        rows = zip(job.records, zip(*columns, strict=True), strict=True)
-        batches = [BatchEvalResult(record, list(sum(cells, ()))) for record, cells in rows]
-        if telemetry.is_imported() and (job.bulk is None or job.bulk.exported):
-            telemetry.report_many(job, batches, self._capture)
-        if self.on_result is not None:
-            for batch in batches:
-                if batch.results[0].value.reasoning is not _SAMPLED_OUT:
-                    self._call_back(batch)
-        return batches
+        return partial(self._delivery.in_bulk, job, unscored=set(unscored))
 
 
-def _first_row(columns: Columns) -> list[Outcome]:
-    outcomes: list[Outcome] = []
-    for column in columns:
-        outcomes += column[0]
-    return outcomes
+def _without(job: Job, unscored: list[int], report: Report) -> tuple[Job, Report]:
+    """Skip these rows, and return the job and the report for the others."""
+    rows = sorted(set(range(len(job.records))).difference(unscored))
+    assembly = Assembly(job, report)
+    for column, evaluation in enumerate(job.evaluations):
+        assembly.put(column, unscored, [skipped(evaluation.name, _SAMPLED_OUT) for _ in unscored])
+    return job.only(job.evaluations, rows), assembly.slot(range(len(job.evaluations)), rows)

@@ -55,8 +55,10 @@ class EvaluatorResult(msgspec.Struct, eq=False, weakref=True):
             self._when_done(lambda: future.set_result(self.batch))
         return self._future
 
-    def store(self, batch: BatchEvalResult) -> None:
+    def store(self, batch: BatchEvalResult) -> bool:
+        """Keep the batch, and return whether a future is waiting for it."""
         self._batch = batch
+        return self._future is not None
 
     def announce(self) -> None:
         """Wake the waiters. Apart from `store`, so that they find the counts already up to date."""

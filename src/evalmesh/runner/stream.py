@@ -10,6 +10,7 @@ from evalmesh.core.batch import BatchEvalResult
 from evalmesh.runner.window import Window
 
 _BREATHE_SECONDS = 0.005
+_LOOK_SECONDS = 0.05  # A backend may make room without a job ending, as when records wait for a retry.
 
 
 class BatchStream:
@@ -53,6 +54,7 @@ def _steps(window: Window, source: Iterator[Any], waiting: Callable[[], bool]) -
     more, failure = True, None
     try:
         while True:
+            window.bulk.expects_more = more
             yield from window.ready()
             if more and (room := window.room()):
                 try:
@@ -77,7 +79,7 @@ def _drive(window: Window, source: Iterator[Any]) -> Generator[BatchEvalResult, 
     with closing(_steps(window, source, lambda: False)) as steps:
         for step in steps:
             if step is None:
-                news.wait()
+                news.wait(_LOOK_SECONDS)
                 news.clear()
             else:
                 yield step
@@ -96,7 +98,9 @@ async def _drive_async(window: Window, records: Any) -> AsyncIterator[BatchEvalR
     try:
         for step in steps:
             if step is None:
+                look_again = asyncio.get_running_loop().call_later(_LOOK_SECONDS, news.set)
                 await news.wait()
+                look_again.cancel()
                 news.clear()
                 continue
             yield step

@@ -9,7 +9,7 @@ import msgspec
 
 from evalmesh.core.batch import BatchEvalResult
 from evalmesh.core.errors import BatchStopped, ErrorInfo
-from evalmesh.core.job import Bulk, Columns, Job, Report
+from evalmesh.core.job import Bulk, Columns, Report
 from evalmesh.core.records import Record, snapshot
 from evalmesh.runner.backlog import MAX_PENDING_BYTES
 from evalmesh.runner.planner import Planner
@@ -20,9 +20,15 @@ MAX_WINDOW = 32_000
 _FILL_SECONDS = 0.05  # A slow source gets a smaller job rather than a late one.
 
 
+Deliver = Callable[[Columns], list[BatchEvalResult]]
+Start = Callable[[list[Record], int, Bulk, Report], Deliver]
+"""Starts on some records, given the first one's position, and returns what makes their results."""
+
+
 class _Chunk(msgspec.Struct):
+    records: int
     size: int
-    job: Job | None = None
+    deliver: Deliver | None = None
     columns: Columns | None = None
 
 
@@ -31,8 +37,7 @@ class Window:
 
     def __init__(
         self,
-        send: Callable[[list[Record], int, Bulk, Report], Job],
-        deliver: Callable[[Job, Columns], list[BatchEvalResult]],
+        start: Start,
         planner: Planner,
         bulk: Bulk,
         max_records: int,
@@ -40,10 +45,10 @@ class Window:
     ) -> None:
         self.wake: Callable[[], object] = lambda: None
         self.bulk, self.max_bytes = bulk, max_bytes
-        self._submit, self._deliver, self._planner = send, deliver, planner
+        self._start, self._planner = start, planner
         self._max_records = min(max_records, MAX_WINDOW)
         self._chunks: deque[_Chunk] = deque()
-        self._finished: list[None] = []
+        self._finished: list[None] = []  # An entry for each job that ends: other threads can append safely.
         self._running = self._read = self._delivered = self._bytes = 0
         self._fatal: ErrorInfo | None = None
 
@@ -77,22 +82,22 @@ class Window:
             return False
         finally:
             if records:
-                self._send(records, size)
+                self._add_chunk(records, size)
 
     def ready(self) -> Iterator[BatchEvalResult]:
         while self._chunks and (columns := self._chunks[0].columns) is not None:
             chunk = self._chunks.popleft()
-            assert chunk.job is not None
-            self._delivered += len(chunk.job.records)
+            assert chunk.deliver is not None
+            self._delivered += chunk.records
             self._bytes -= chunk.size
-            yield from self._deliver(chunk.job, columns)
+            yield from chunk.deliver(columns)
 
     def raise_if_stopped(self) -> None:
         if self._fatal is not None:
             raise BatchStopped(self._fatal)
 
-    def _send(self, records: list[Record], size: int) -> None:
-        chunk = _Chunk(size)
+    def _add_chunk(self, records: list[Record], size: int) -> None:
+        chunk = _Chunk(len(records), size)
 
         def report(columns: Columns) -> None:
             for column in columns:
@@ -103,7 +108,7 @@ class Window:
             self._finished.append(None)
             self.wake()
 
-        chunk.job = self._submit(records, self._read, self.bulk, report)
+        chunk.deliver = self._start(records, self._read, self.bulk, report)
         self._chunks.append(chunk)
         self._running += 1
         self._read += len(records)

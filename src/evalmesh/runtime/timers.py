@@ -34,18 +34,21 @@ class Clock:
         self._changed = threading.Condition(threading.Lock())
         self._due: list[tuple[float, int, Timer]] = []
         self._order = itertools.count()
-        self._started = False
+        self._thread: threading.Thread | None = None
 
     def call_later(self, seconds: float, callback: Callable[[], object]) -> Timer:
         timer = Timer(callback)
         with self._changed:
             heapq.heappush(self._due, (self.now() + seconds, next(self._order), timer))
-            if not self._started:
-                threading.Thread(target=self._serve, name="evalmesh-timers", daemon=True).start()
-                self._started = True
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._serve, name="evalmesh-timers", daemon=True)
+                self._thread.start()
             elif self._due[0][2] is timer:
                 self._changed.notify()
         return timer
+
+    def is_current_thread(self) -> bool:
+        return self._thread is not None and self._thread.ident == threading.get_ident()
 
     def _serve(self) -> None:
         while True:

@@ -26,7 +26,8 @@ class RayConfig(EngineConfig, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_count("actors", self.actors)
+        if self.actors is not None:
+            check_count("actors", self.actors)
         if min(self.needs.values()) < 0:
             raise ValueError("num_cpus, num_gpus and resources cannot be negative.")
         if self.address not in (None, "auto", "local"):

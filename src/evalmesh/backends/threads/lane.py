@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 from evalmesh.core.errors import ErrorInfo
@@ -64,28 +65,34 @@ class Lane:
     that cell; so a result and a timeout never both count, and no cell needs a lock.
     """
 
-    __slots__ = ("first", "held", "loop", "progress", "seen", "since", "task")
+    __slots__ = ("first", "held", "loop", "progress", "seen", "since", "started", "task")
 
     def __init__(self, progress: Progress, index: int) -> None:
         self.progress, self.first, self.held = progress, index, [index]
-        self.seen, self.since = -1, 0.0
+        self.seen, self.since, self.started = -1, 0.0, False
         self.loop: LoopThread | None = None
         self.task: Task[None] | None = None
 
-    def run(self, timeout: float) -> None:
-        job, index = self.progress.job, self.first
+    def run(self, context: Context, timeout: float) -> None:
+        """Each cell gets a copy of the context, so that what one sets does not reach the next."""
+        job, index, self.started = self.progress.job, self.first, True
         evaluations, records, width = job.evaluations, job.records, len(job.evaluations)
         bare = job.bulk is None or job.bulk.around is None
         while index >= 0:
             if bare:
-                cell = execute(evaluations[index % width], records[index // width], timeout)
+                cell = context.copy().run(
+                    execute, evaluations[index % width], records[index // width], timeout
+                )
             else:
-                with self._around(index // width):
-                    cell = execute(evaluations[index % width], records[index // width], timeout)
+                cell = context.copy().run(self._execute_around, index // width, index % width, timeout)
             index = self._advance(cell)
 
+    def _execute_around(self, row: int, column: int, timeout: float) -> Cell:
+        with self._around(row):
+            return execute(self.progress.job.evaluations[column], self.progress.job.records[row], timeout)
+
     async def run_async(self) -> None:
-        job, index = self.progress.job, self.first
+        job, index, self.started = self.progress.job, self.first, True
         while index >= 0 and self.held:
             row, column = divmod(index, len(job.evaluations))
             with self._around(row):

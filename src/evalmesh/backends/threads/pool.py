@@ -122,7 +122,7 @@ class Pool:
 
     def _work(self, lane: Lane | None) -> None:
         while lane is not None and not lane.progress.is_async:
-            one_deeper(lane.progress.job.context, self._level).run(lane.run, self._timeout)
+            lane.run(one_deeper(lane.progress.job.context, self._level), self._timeout)
             lane = self._leave(lane)
         if lane is not None:
             self._launch(lane)
@@ -167,17 +167,19 @@ class Pool:
             clock.call_later(WATCH_SECONDS, self._watch)
         now = monotonic()
         elapsed, self._last_look = now - self._last_look, now
-        blocked = {loop: loop.blocked_for(now) for loop in {lane.loop for lane in lanes} if loop}
+        blocked: dict[object, float] = {
+            loop: loop.blocked_for(now) for loop in {lane.loop for lane in lanes} if loop
+        }
         stalled = head is not None and head is self._head_at_last_look
         self._head_at_last_look = head
         for lane in lanes:
             for index in lane.held.copy():
-                if index != lane.seen:
+                if index != lane.seen or not lane.started:
                     lane.seen, lane.since = index, now
                 else:
                     stalled = True
                     lane.since += elapsed if lane.task in waiting_for_turn else 0.0
-                self._check(lane, index, now, blocked[lane.loop] if lane.loop else 0.0)
+                self._check(lane, index, now, blocked.get(lane.loop, 0.0))
         if stalled:
             self._open(self._limit)
 
@@ -185,7 +187,7 @@ class Pool:
         evaluation, loop = lane.progress.evaluation_at(index), lane.loop
         stop = lane.progress.job.reason_to_stop(now)
         overdue = now - lane.since >= self._timeout
-        if loop and (stop or overdue) and blocked_for >= min(self._timeout / 2, 1.0):
+        if loop and (stop or overdue or not lane.started) and blocked_for >= min(self._timeout / 2, 1.0):
             loop.set_aside()
         if stop:
             self._give_up(lane, index, erred(evaluation.name, stop, (now - lane.since) * 1000))
