@@ -179,9 +179,10 @@ def test_the_first_accent_may_come_late(read, encoding):
     assert last["response"] == "café"
 
 
-def test_a_damaged_line_of_a_file_marked_as_utf8_is_reported(read):
-    with pytest.raises(InputError, match="line 4: the text is not valid utf-8"):
-        read("id,response\n1,café\n2,naïve\n".encode("utf-8-sig") + b"3,caf\xc3\n")
+def test_a_line_past_the_sample_that_does_not_decode_is_reported(read):
+    content = b"id,response\n" + (b"1," + b"x" * 997 + b"\n") * 9000 + b"2,caf\xe9\n"
+    with pytest.raises(InputError, match="line 9002: the text is not valid utf-8"):
+        list(read(content))
 
 
 def test_a_named_encoding_wins(read):
