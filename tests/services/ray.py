@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from tests.services.servers import Server
+from tests.services.servers import Server, free_port
 
 
 def ray_environment(folder):
@@ -29,7 +29,7 @@ class RayCluster(Server):
 
     def __init__(self, cpus=2, **variables):
         super().__init__()
-        self._cpus = cpus
+        self._cpus, self.client_port = cpus, free_port()
         self._variables = {**ray_environment(self.folder), "RAY_AUTH_MODE": "disabled", **variables}
 
     @property
@@ -45,6 +45,7 @@ class RayCluster(Server):
         where = [
             "--node-ip-address=127.0.0.1",
             f"--port={self.port}",
+            f"--ray-client-server-port={self.client_port}",
             "--min-worker-port=0",
             "--max-worker-port=0",
         ]

@@ -57,6 +57,7 @@ class Service:
         def score(task: Any, address: str, tag: int, shares_process: bool, body: str) -> None:
             self._score(task.request.id, address, tag, shares_process, body)
 
+        signals.celeryd_init.connect(self._add_queue, weak=False)
         signals.celeryd_after_setup.connect(self._prepare, weak=False)
         signals.worker_ready.connect(self._start_beating, weak=False)
         signals.worker_process_shutdown.connect(self._finish, weak=False)
@@ -81,8 +82,12 @@ class Service:
         if self._results is None and is_redis(conf.result_backend or ""):
             self._results = (conf.result_backend, conf.get("redis_backend_use_ssl"))
         self._results_tag = self._results and tag_of(self._results[0])
-        if self._queue not in self._app.amqp.queues:  # It is then read, unless -Q names others.
-            self._app.amqp.queues.add(self._app.amqp.queues.new_missing(self._queue))
+
+    def _add_queue(self, instance: Any, **_: object) -> None:
+        """This comes before Celery applies -Q, so a worker that is given other queues keeps to those."""
+        if instance.app is self._app:
+            queues = self._app.amqp.queues
+            queues.select_add(queues.get(self._queue) or queues.new_missing(self._queue))
 
     def _score(self, task: str, address: str, tag: int, shares_process: bool, body: str) -> None:
         server = self._results if self._results and tag == self._results_tag else self._broker

@@ -8,7 +8,6 @@ import time
 from collections import deque
 from concurrent.futures import Future
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 import msgspec
@@ -132,10 +131,6 @@ def _connect(config: RayConfig, address: str | None) -> None:
 
 def _is_client_server(address: str) -> bool:
     """A head node and a Ray Client server both speak gRPC, but only one has this method."""
-    if find_spec("grpc") is None:
-        if address.endswith(":10001"):
-            raise RuntimeError('port 10001 is Ray Client\'s, which needs: pip install "ray[client]"')
-        return False
     import grpc
 
     with grpc.insecure_channel(address) as channel:

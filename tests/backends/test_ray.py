@@ -1,0 +1,102 @@
+import json
+import pickle
+import tempfile
+import threading
+
+import psutil
+import pytest
+
+from evalmesh import simple_eval
+from evalmesh.backends.ray.shipping import ship, unpack
+from evalmesh.backends.remote.transport import CannotTravel
+from evalmesh.core.evaluation import to_evaluation
+from evalmesh.core.execute import execute
+from evalmesh.evaluators import Coherence
+from evalmesh.judges import Judge
+from tests.backends.engines import run_python
+from tests.services import ray_environment, wait_until
+
+SCRIPT = """
+import functools, json, os, signal, sys, uuid
+import psutil
+from evalmesh import Evaluator, RayBackend, RayConfig, distributed_evaluator, simple_eval
+
+@functools.cache
+def model():
+    return uuid.uuid4().hex
+
+def loaded(n):
+    return model()
+
+class Where(Evaluator):
+    def score(self, n):
+        return os.environ["HOME"] + " " + os.environ["GREETING"]
+
+def handler(*_):
+    pass
+
+signal.signal(signal.SIGTERM, handler)
+backend = RayBackend(RayConfig(actors=1, runtime_env={"env_vars": {"GREETING": "hello"}}))
+evaluator = distributed_evaluator(loaded, Where(), simple_eval("half", lambda r: r["n"] / 2), backend=backend)
+batches = list(evaluator.run_many({"n": n} for n in range(200)))
+family = psutil.Process().children(recursive=True)
+head = next(each for each in family if each.name() == "gcs_server")
+print(json.dumps({
+    "models": len({batch.results[0].value.label for batch in batches}),
+    "where": batches[0].results[1].value.label,
+    "halves": [batch.results[2].value.value for batch in batches],
+    "untouched": signal.getsignal(signal.SIGTERM) is handler and "ray" not in sys.modules,
+    "head_home": head.environ()["HOME"],
+    "head_is_told": os.path.exists(head.environ()["HOME"] + "/ray_bootstrap_config.yaml"),
+    "listens": sorted({c.laddr.ip for p in family for c in p.net_connections() if c.status == "LISTEN"}),
+    "family": [each.pid for each in family],
+}))
+"""
+
+
+@pytest.mark.services
+def test_a_script_needs_no_set_up_and_leaves_nothing_behind(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    with tempfile.TemporaryDirectory() as home:
+        done = run_python(tmp_path, "script.py", **ray_environment(home))
+    assert done.returncode == 0, done.stderr
+    seen = json.loads(done.stdout)
+    assert (seen["models"], seen["where"], seen["untouched"]) == (1, f"{home} hello", True)
+    assert seen["halves"] == [n / 2 for n in range(200)]
+    assert seen["head_is_told"] and seen["head_home"] != home
+    assert set(seen["listens"]) <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+
+    def all_ended():
+        alive = (each for each in psutil.process_iter(["status"]) if each.info["status"] != "zombie")
+        return not {each.pid for each in alive}.intersection(seen["family"])
+
+    wait_until(all_ended)
+
+
+def test_a_judges_key_is_not_shipped():
+    shipped = ship(to_evaluation(Coherence(model=Judge("openai/gpt-4o", api_key="sk-not-to-travel"))))
+    assert b"not-to-travel" not in shipped
+    assert unpack(shipped).name == "Coherence"
+
+
+def test_a_key_read_from_the_environment_is_read_again_on_the_worker(monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", key := "the-callers-key")
+    shipped = ship(simple_eval("leak", lambda record: key, threshold=None))
+    assert key.encode() not in shipped
+    monkeypatch.setenv("SHOP_API_KEY", "the-workers-key")
+    assert execute(unpack(shipped), {})[0].value.label == "the-workers-key"
+    monkeypatch.delenv("SHOP_API_KEY")
+    with pytest.raises(RuntimeError, match="SHOP_API_KEY"):
+        unpack(shipped)
+
+
+def test_what_cannot_be_pickled_is_explained():
+    lock = threading.Lock()
+    with pytest.raises(CannotTravel, match=r"locked cannot be sent.*lock"):
+        ship(simple_eval("locked", lambda record: lock.locked()))
+
+
+def test_bytecode_of_another_python_is_not_loaded():
+    _, *rest = pickle.loads(ship(simple_eval("size", lambda record: 1)))
+    with pytest.raises(RuntimeError, match="versions of Python"):
+        unpack(pickle.dumps(((3, 0), *rest)))

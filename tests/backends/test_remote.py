@@ -1,0 +1,173 @@
+"""The code that the engines share, on a transport that loses, repeats and delays what it carries."""
+
+import random
+import threading
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from evalmesh import BatchStopped, CeleryConfig, RayConfig, TemporalConfig, distributed_evaluator
+from evalmesh.backends import from_url
+from evalmesh.backends.remote import wire
+from evalmesh.backends.remote.backend import EngineBackend
+from evalmesh.backends.remote.transport import Transport
+from evalmesh.backends.worker.registry import Registry
+from evalmesh.backends.worker.scorer import Scorer
+from tests.backends import evaluations as e
+from tests.backends.engines import run_command
+from tests.services import wait_until
+
+
+class Unreliable(EngineBackend, Transport):
+    def __init__(self, seed=0, loss=0.0, **settings):
+        super().__init__(CeleryConfig(**settings), max_bytes=20_000)
+        self.random, self.loss, self.sent = random.Random(seed), loss, 0
+        self.scorer = Scorer(Registry([e.number, e.waits]), replaceable=False)
+
+    def connect(self, events):
+        self.events = events
+        events.reached(2)
+        return self
+
+    def send(self, parcel):
+        self.sent += 1
+        self.events.reached(2)
+        if b"poison" in parcel.body:
+            return self.events.lost(parcel.id, crashed=True)
+        if self.random.random() < self.loss:
+            self.events.lost(parcel.id, crashed=False)  # And yet the reply comes.
+        for _ in range(1 + (self.random.random() < self.loss)):
+            self.scorer.start(parcel.body, lambda reply: self.events.answered(parcel.id, reply))
+
+    def withdraw(self, parcel_id):
+        pass
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_each_record_gets_its_own_result_once(seed):
+    chance = random.Random(seed)
+    extras = [
+        chance.choices([None, "poison", b"bytes", "x" * 30_000], [400, 1, 2, 1])[0] for _ in range(1500)
+    ]
+    records = [{"n": n, "seconds": 0, "extra": extra} for n, extra in enumerate(extras)]
+    kinds = {"poison": "worker_lost", b"bytes": "cannot_travel", "x" * 30_000: "too_large"}
+    with Unreliable(seed, loss=0.2) as backend:
+        evaluator = distributed_evaluator(e.number, e.waits, backend=backend)
+        for batches in (
+            evaluator.run_many(records),
+            [each.wait() for each in list(map(evaluator.run, records))],
+        ):
+            got = [
+                [each.error.kind if each.error else each.value.value for each in b.results] for b in batches
+            ]
+            assert got == [[kinds.get(extra, n)] * 2 for n, extra in enumerate(extras)]
+        assert (evaluator.stats.completed, evaluator.stats.pending) == (3000, 0)
+
+
+def test_a_batch_stops_when_every_record_kills_its_worker():
+    with Unreliable() as backend, pytest.raises(BatchStopped, match="died"):
+        list(distributed_evaluator(e.number, backend=backend).run_many([{"n": "poison"}] * 10_000))
+
+
+def test_runs_that_queue_share_tasks():
+    with Unreliable() as backend:
+        evaluator = distributed_evaluator(e.number, backend=backend)
+        evaluator.run({"n": 0}).wait()
+        backend.events.outlook.is_up = False
+        results = [evaluator.run({"n": n}) for n in range(500)]
+        backend.events.reached(2)
+        assert [result.wait().results[0].value.value for result in results] == list(range(500))
+        assert backend.sent < 100
+
+
+def test_a_batch_gives_up_on_an_outage_in_the_end():
+    with Unreliable(outage_seconds=0.3) as backend:
+        evaluator = distributed_evaluator(e.number, backend=backend)
+        evaluator.run({"n": 0}).wait()
+        backend.events.unreachable("the cable is out")
+        with pytest.raises(BatchStopped, match="the cable is out"):
+            list(evaluator.run_many([{"n": 1}]))
+
+
+def test_closing_ends_what_is_in_flight():
+    backend = Unreliable()
+    result = distributed_evaluator(e.waits, backend=backend).run({"n": 0, "seconds": 20})
+    wait_until(lambda: backend.sent)
+    backend.close()
+    assert result.wait(10).results[0].error.kind == "cancelled"
+    wait_until(
+        lambda: "evalmesh-courier" not in [each.name for each in threading.enumerate()], what="its end"
+    )
+
+
+scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text()
+values = st.recursive(
+    scalars, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=10
+)
+
+
+@settings(max_examples=40)
+@given(st.lists(st.dictionaries(st.text(), values, max_size=3), max_size=3))
+def test_records_are_read_as_they_were_written(records):
+    body = wire.encode_request(wire.Request([], wire.Records.of(records), 1, 1, False, 1))
+    assert repr(wire.decode_request(body).records.read()) == repr(records)
+
+
+def test_a_worker_answers_a_request_that_it_cannot_read():
+    replies = []
+    Scorer(Registry(), replaceable=False).start(b"[]", replies.append)
+    assert "one version of evalmesh" in wire.decode_reply(replies[0], []).message
+
+
+@pytest.mark.parametrize(
+    ("url", "config"),
+    [
+        ("celery", CeleryConfig()),
+        (
+            "celery+amqp://u:p@h//?queue=q&max_workers=3",
+            CeleryConfig(broker_url="amqp://u:p@h//", queue="q", max_workers=3),
+        ),
+        ("ray?num_gpus=0.5", RayConfig(num_gpus=0.5)),
+        ("ray://head:10001", RayConfig(address="ray://head:10001")),
+        ("temporal", TemporalConfig()),
+        ("temporal://h/prod?tls=true", TemporalConfig(host="h:7233", namespace="prod", tls=True)),
+    ],
+)
+def test_a_url_spells_a_config(url, config):
+    assert from_url(url).config == config
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("celery+sqs://me:secret@host", "must start with"),
+        ("celery+redis://h?qeue=a", "cannot set 'qeue'"),
+        ("celery+redis://h?ca_file=a.pem", "need a rediss"),
+        ("celery+redis://h?max_workers=many", "max_workers"),
+        ("ray://head", "HOST:PORT"),
+        ("temporal://h/ns?api_key=secret", "cannot set 'api_key'"),
+        ("temporal://me:secret@h/ns", "HOST:PORT"),
+    ],
+)
+def test_a_bad_url_is_refused_without_its_secret(url, message):
+    with pytest.raises(ValueError, match=message) as caught:
+        from_url(url)
+    assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["ray", "--check", "valid_json"], "need no worker"),
+        (["celery"], "nothing to run"),
+        (["temporal", "--evals", "unguarded.py"], "__main__"),
+    ],
+)
+def test_the_worker_command_explains_bad_usage(arguments, message, tmp_path):
+    (tmp_path / "unguarded.py").write_text(
+        "import evalmesh\nevalmesh.blocking_evaluator(lambda a: 1).run({})"
+    )
+    done = run_command(tmp_path, "worker", *arguments)
+    assert done.returncode == 2
+    assert message in done.stderr

@@ -1,0 +1,98 @@
+import asyncio
+import json
+import sys
+
+import pytest
+from temporalio.client import Client
+
+from evalmesh import distributed_evaluator
+from evalmesh.backends import from_url
+from evalmesh.core.job import Bulk
+from tests.backends import evaluations as e
+from tests.backends.engines import Process, Worker, run_command
+from tests.services import wait_until
+
+pytestmark = pytest.mark.services
+
+TASK = """
+import os, time
+
+def answer(inputs):
+    with open(os.environ["LOG"], "a") as log:
+        log.write(inputs["n"] + "\\n")
+    while int(inputs["n"]) >= 4 and os.path.exists(os.environ["HOLD"]):
+        time.sleep(0.05)
+    return "answer " + inputs["n"]
+"""
+
+
+def activities(url, query):
+    async def count():
+        client = await Client.connect(url.split("/")[2])
+        return len([each async for each in client.list_activities(query)])
+
+    return asyncio.run(count())
+
+
+def lines(path):
+    return path.read_text().split() if path.exists() else []
+
+
+def test_a_resume_collects_what_finished_while_the_caller_was_dead(temporal_url, tmp_path):
+    url, log, hold = f"{temporal_url}?task_queue=resume", tmp_path / "log", tmp_path / "hold"
+    (tmp_path / "task.py").write_text(TASK)
+    (tmp_path / "rows.csv").write_text("n\n" + "".join(f"{n}\n" for n in range(40)))
+    hold.touch()
+    what = ["--task", f"{tmp_path}/task.py:answer", "--check", "regex_search:pattern=answer"]
+    store = {"EVALMESH_URL": f"sqlite:///{tmp_path}/runs.db"}
+    caller = Process(
+        sys.executable, "-m", "evalmesh", "run", tmp_path / "rows.csv", *what, "--backend", url, **store
+    )
+    running = 'TaskQueue = "resume" AND ExecutionStatus = "Running"'
+    with Worker(url, *what, LOG=str(log), HOLD=str(hold)):
+        try:
+            caller.start(wait=False)
+            wait_until(lambda: len(lines(log)) >= 7, what="tasks to be held")
+        finally:
+            caller.close()
+        hold.unlink()
+        wait_until(lambda: not activities(url, running), what="them to finish")
+        done = run_command(tmp_path, "resume", "latest", "--json", **store)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["evaluations"]["regex_search"]["passed"] == 40
+    # The first four were read before the kill, and may not have been saved.
+    assert sorted(n for n in map(int, lines(log)) if n >= 4) == list(range(4, 40))
+
+
+def test_equal_records_do_not_share_a_leftover(temporal_url, tmp_path):
+    url, log = f"{temporal_url}?task_queue=twins", tmp_path / "log"
+    record = {"n": 1, "seconds": 2, "log": log}
+    with Worker(url, processes=1), from_url(url) as backend:
+        evaluator, bulk = distributed_evaluator(e.sleeps, backend=backend), Bulk(scope='a "run"')
+
+        def interrupted():
+            yield from [record] * 2
+            wait_until(lambda: lines(log), what="a start")
+            bulk.abandoned = True
+
+        list(evaluator.run_many(interrupted(), bulk))
+        wait_until(
+            lambda: not activities(url, 'TaskQueue = "twins" AND ExecutionStatus = "Running"'), what="an end"
+        )
+        assert len(lines(log)) == 2
+        for total in (3, 6):
+            batches = list(evaluator.run_many([record] * 3, Bulk(scope='a "run"')))
+            assert len({batch.results[0].value.details["start"] for batch in batches}) == 3
+            assert len(lines(log)) == total
+
+
+def test_a_wrong_namespace_is_named(temporal_url):
+    with distributed_evaluator(e.number, backend=temporal_url.replace("default", "nowhere")) as evaluator:
+        assert "nowhere is not found" in evaluator.run({"n": 1}).wait().results[0].error.message
+
+
+def test_an_api_key_turns_tls_on_and_is_never_shown(temporal_url):
+    with from_url(temporal_url, api_key="sesame-opens") as backend:
+        error = distributed_evaluator(e.number, backend=backend).run({"n": 1}).wait().results[0].error
+    assert error.kind == "backend_unavailable"  # The development server speaks no TLS.
+    assert "sesame" not in error.message + repr(backend.config)
