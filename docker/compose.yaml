@@ -69,5 +69,31 @@ services:
     image: jaegertracing/jaeger:2.10.0
     ports: ["127.0.0.1:16686:16686", "127.0.0.1:4318:4318"]
 
+  server:
+    <<: *evalmesh
+    profiles: [server]
+    command: [evalmesh, serve, --host, 0.0.0.0, --store, "postgresql://evalmesh@postgres:5432/evalmesh"]
+    volumes: [] # It runs no evaluations, so it gets neither their file nor the judges' keys.
+    environment:
+      EVALMESH_TOKEN: # It does not start without one.
+      PGPASSWORD: ${POSTGRES_PASSWORD:-}
+    ports: ["127.0.0.1:8765:8765"]
+    depends_on:
+      postgres: { condition: service_healthy }
+
+  postgres:
+    profiles: [server]
+    image: postgres:17
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: evalmesh
+      POSTGRES_PASSWORD: # It does not start without one.
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    healthcheck:
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, evalmesh]
+      interval: 2s
+      retries: 30
+
 volumes:
+  postgres:
   temporal:

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -13,7 +14,8 @@ from evalmesh.store import StoreError, http, open_store, wire
 from evalmesh.store.types import DatasetItem, Entry
 from tests.server.running import TOKEN, Serve, serving
 from tests.server.samples import ITEMS, after, before, policy
-from tests.services import free_port, wait_until
+from tests.services import Postgres, free_port, wait_until
+from tests.services.fixtures import need
 
 
 async def reply(send, status, body=b"<html>", headers=()):
@@ -145,6 +147,18 @@ def test_killing_the_server_in_the_middle_of_a_run_loses_and_doubles_nothing(kin
         server.process.terminate()
         assert server.process.wait(60) == 0
         assert server.log().splitlines()[-1].endswith(server.url) and TOKEN not in server.log()
+
+
+@pytest.mark.services
+def test_a_call_waits_for_the_servers_database_to_come_back(caplog):
+    need("postgres")
+    with Postgres() as database, open_store(database.url) as behind, serving(create_app(behind)) as url:
+        database.stop()
+        with ThreadPoolExecutor() as pool, open_store(url) as store:
+            added = pool.submit(store.add_entry, Entry("project", "p", "support"))
+            wait_until(lambda: added.done() or "Trying again" in caplog.text)
+            database.start()
+            assert added.result().name == "support"
 
 
 def test_it_refuses_to_start_in_the_open_or_on_a_port_in_use(site, tmp_path):
