@@ -175,7 +175,7 @@ def test_a_run_keeps_the_inputs_that_it_saw():
     assert run.data["inputs"] == [{"tags": []}] * 2 and run.summary.metrics[0].passed == 2
 
 
-@pytest.mark.parametrize("max_workers, width", [(None, 10), (3, 3)])
+@pytest.mark.parametrize("max_workers, width", [(None, 10), (3, 3), (20, 20)])
 def test_so_many_task_calls_run_at_once(max_workers, width):
     together, running, seen = threading.Barrier(width, timeout=30), set(), []
 

@@ -53,6 +53,15 @@ class Binder:
             shared = {name: source for name, source in {**usual, **named}.items() if source}
         return Plan(self.evaluations, bound, shared)
 
+    def is_certain(self) -> bool:
+        """Say whether the evaluations will bind, whatever the task returns."""
+        try:
+            bound = [self._bind(evaluation, self._offer({})) for evaluation in self.evaluations]
+        except BindingError:
+            return False
+        has_functions = any(source.function for each in bound for source in each.values())
+        return not has_functions and not any(map(_reads_all, self.evaluations))
+
     def listing(self, sample: Item) -> str:
         return self._offer(sample.outputs).listing()
 

@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from time import monotonic
+from time import monotonic, sleep
 
 from evalmesh import telemetry
 from evalmesh.core.backend import Backend
@@ -24,10 +24,9 @@ from evalmesh.runner.evaluator import ExecutionMode, FrameworkEvaluator
 from evalmesh.store.base import Store
 from evalmesh.store.types import Item, ItemStatus, Run
 
-TRIAL_CALLS = 16
-"""The most task calls that are paid for before the evaluators' parameters are known to bind."""
 STOP_SECONDS = 2.0
 """How long a stopping run waits for backends to hand in what they had finished."""
+_PLENTY, _GATHER_SECONDS = 500, 0.004
 
 Start = tuple[Item, list[Cell | None]]
 """An item, and what its evaluations have said already."""
@@ -94,6 +93,8 @@ class Pipeline:
                 sweep_at = monotonic() + SAVE_SECONDS
             if not room and not self._ready:
                 self._news.wait(SAVE_SECONDS / 2)
+                if len(self._in_flight) > _PLENTY:  # The backend will not run dry, so let results gather.
+                    sleep(_GATHER_SECONDS)
 
     def _wind_down(self) -> None:
         self._stopping, deadline = True, monotonic() + STOP_SECONDS
@@ -118,7 +119,6 @@ class Pipeline:
     ) -> Stage:
         def on_job(job: Job, columns: Columns) -> None:
             self._arrived.append((handle, job, columns))
-            self._news.set()
 
         scope = f"{self._run.id}/{'scores' if exported else 'task'}"
         bulk = Bulk(scope, self._work_at, on_job, exported=exported)
@@ -134,8 +134,8 @@ class Pipeline:
         """Read ahead enough to fill the largest job, and no more."""
         if self._recorder.is_behind():
             return 0
-        if self._plan is None and self._everything:
-            return max(0, TRIAL_CALLS - len(self._in_flight))
+        if self._plan is None and self._probation.most_in_flight:
+            return max(0, self._probation.most_in_flight - len(self._in_flight))
         waiting = len(self._ready) + sum(len(stage.queue) for stage in self._stages())
         return max(0, self._backend.profile.max_records - waiting)
 

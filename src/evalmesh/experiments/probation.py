@@ -9,6 +9,8 @@ from evalmesh.experiments.sources import BindingError
 from evalmesh.experiments.work import Work
 from evalmesh.store.types import Item, Summary
 
+TRIAL_CALLS = 16
+"""The most task calls that are paid for before the evaluators' parameters are known to bind."""
 TRIES = 5
 """One odd item proves nothing, so this many must fail in the same way."""
 
@@ -19,6 +21,8 @@ class Probation:
         self.held: list[Work] = []
         """Items that are ready to be scored, once there is a plan."""
         self._binder, self._sample, self._tries = binder, sample, min(TRIES, summary.total)
+        self.most_in_flight = None if sample is not None or binder.is_certain() else TRIAL_CALLS
+        """A bound that holds until there is a plan."""
         self._mistake: BindingError | None = None
         # A function of the whole record shows what it needs only by running.
         whole = [
