@@ -95,7 +95,9 @@ def test_a_key_pairs_text_with_numbers_and_other_columns_can_be_ignored():
 
 def test_items_never_pair_by_an_answer_with_an_unusual_name():
     def run(bad, check):
-        rows = [{"article": f"A{n}", "summary": "bad" if n < bad else "good"} for n in range(40)]
+        rows = [
+            {"article": f"A{n}", "answer": "gold", "summary": "bad" if n < bad else "good"} for n in range(40)
+        ]
         return evaluate(rows, evaluators=[check])
 
     def by_name(summary):

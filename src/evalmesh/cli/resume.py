@@ -21,7 +21,7 @@ def resume(
     out: options.Out = None,
     as_json: options.Json = False,
 ) -> None:
-    """Do what a run has left: whatever is missing, erred, or was edited since.
+    """Finish a run: do what is missing, erred or edited.
 
     It loads the run's files again, and keeps its options unless you give others.
     """

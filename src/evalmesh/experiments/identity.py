@@ -58,15 +58,16 @@ def answer_fields(
         main = main_parameter(evaluation)
         reads = {name: mapping.get(name, name) for name in parameters_of(evaluation)}
         if not reads:  # It takes the whole record.
-            reads = {**{column: column for column in named}, **mapping}
+            reads = {**{column: column for column in columns}, **mapping}
         keys = {name: key for name, key in reads.items() if isinstance(key, str) and key in columns}
+        if not all(isinstance(key, str) for key in reads.values()):  # A function may read any column.
+            keys = {column: column for column in columns} | keys
         answers = {
             key for name, key in keys.items() if name == main or fold(name) in _ANSWERS or key in named
         }
         # "answer" is as often the right answer as the one under test.
         if not answers - {"answer"}:
-            unknown = keys or ({} if named else {column: column for column in columns})
-            answers |= {key for name, key in unknown.items() if not {fold(name), fold(key)} & _QUESTIONS}
+            answers |= {key for name, key in keys.items() if not {fold(name), fold(key)} & _QUESTIONS}
         found |= answers
     found |= {column for column in columns if _ABOUT_THE_ANSWER.fullmatch(fold(column))}
     return sorted(found | named)
