@@ -55,6 +55,7 @@ def test_from_the_runs_to_a_failure_and_an_export(page, site):
     assert len(Path(download.value.path()).read_text().splitlines()) == 31
 
     page.get_by_role("link", name="Item 2,").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Item 2 Failed")
     for text in ("Question 1", "Expected 1", "It says: Returns are free for 90 days"):
         expect(page.get_by_text(text)).to_be_visible()
     page.get_by_role("link", name="Next").click()
@@ -150,7 +151,7 @@ def test_a_report_filters_opens_items_and_turns_dark(page, sample, tmp_path):
     expect(page.locator("#items tbody tr:visible")).to_have_count(30)
     page.get_by_label("Search").fill("EXPECTED 117")
     page.get_by_role("cell", name="Question 117").click()
-    expect(page.get_by_text("Expected 117")).to_be_visible()
+    expect(page.locator(":popover-open").get_by_text("Expected 117")).to_be_visible()
     page.keyboard.press("Escape")
     light = page.evaluate("getComputedStyle(document.body).backgroundColor")
     page.get_by_label("Switch between light and dark").click()

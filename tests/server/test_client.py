@@ -62,6 +62,21 @@ def test_another_program_is_not_taken_for_a_server_and_a_redirect_is_not_followe
     assert paths == ["/api/v1/info", "/moved/api/v1/info"]
 
 
+def test_the_environments_proxy_is_used_but_not_for_loopback(site, monkeypatch):
+    asked = []
+
+    async def proxy(scope, receive, send):
+        asked.append((dict(scope["headers"])[b"host"], dict(scope["headers"])[b"proxy-authorization"]))
+        await reply(send, 200, b'{"product": "evalmesh", "version": "1"}')
+
+    with serving(proxy) as url:
+        monkeypatch.setenv("http_proxy", url.replace("//", "//a:b%40@"))
+        monkeypatch.setenv("no_proxy", "")
+        for server in ("http://team.localhost", site):
+            open_store(server).close()
+    assert asked == [(b"team.localhost", b"Basic YTpiQA==")]
+
+
 def test_nothing_is_doubled_when_the_first_answer_to_each_write_is_lost(behind):
     app, writes = create_app(behind), []
 

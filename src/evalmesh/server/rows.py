@@ -120,6 +120,10 @@ def filled(roles: Roles, items: Sequence[Item], metric: MetricSummary | None) ->
     )
 
 
+def expects(roles: Roles, items: Sequence[Item]) -> bool:
+    return any(map(roles.expected, items))
+
+
 def choices(names: Iterable[str]) -> list[tuple[str, str]]:
     return [(name, name) for name in names]
 
