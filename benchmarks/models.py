@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.harness import Figure, show
-from evalmesh import blocking_evaluator
+from evalmesh import async_evaluator
 from evalmesh.evaluators import (
     FTLPromptSafety,
     FTLResponseFaithfulness,
@@ -55,8 +55,8 @@ class Task:
 
     def ours(self, rows: list[dict]) -> list:
         """Return a probability or a label for each row."""
-        batches = blocking_evaluator(self.evaluator).run_many(rows)
-        outcomes = [batch.results[0] for batch in batches]
+        with async_evaluator(self.evaluator) as evaluator:
+            outcomes = [batch.results[0] for batch in evaluator.run_many(rows)]
         if errors := [each.error.message for each in outcomes if each.error]:
             raise SystemExit(errors[0])
         return [each.value.score if self.positive else each.value.label for each in outcomes]

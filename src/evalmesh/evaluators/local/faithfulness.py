@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from evalmesh.evaluators.local.network import Network
 
 _SENTENCE_TOKENS = 120  # A claim and three sentences of evidence fit the model's window.
+_SHORT_CONTEXT_TOKENS = 64
 MAX_CLAIMS = 1_000
 
 _QUESTION = Question(
@@ -53,7 +54,8 @@ def _pairs(network: "Network", response: str, context: str) -> list[tuple[str, s
     def cut(text: str) -> list[str]:
         return [part for each in sentences(text) for part in network.windows(each, _SENTENCE_TOKENS)]
 
-    claims, evidence = cut(response), Evidence(cut(context))
+    is_short = len(network.windows(context, _SHORT_CONTEXT_TOKENS)) == 1
+    claims, evidence = cut(response), Evidence([context] if is_short else cut(context))
     if len(claims) > MAX_CLAIMS:
         raise BadInput(
             f"response has {len(claims):,} sentences, and the limit is {MAX_CLAIMS:,}. Score it in parts."

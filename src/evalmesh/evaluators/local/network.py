@@ -26,10 +26,12 @@ class Network:
         self._model = _load(checkpoint, embeds).to(self.device)
         on_cpu = self.device.type == "cpu"
         speedups.shorten_position_attention(self._model)
+        if not embeds:
+            speedups.finish_first_token_only(self._model)
         if quantize and on_cpu and speedups.has_fast_int8():
             speedups.quantize(self._model)
         # A CPU pays for every padding token and is fastest while a batch fits its cache. A GPU wants bulk.
-        self._length_step, self.batch_tokens = (4, 512) if on_cpu else (32, 16_384)
+        self._length_step, self.batch_tokens = (4, 768) if on_cpu else (32, 16_384)
 
         config = self._model.config
         self.labels = [str(config.id2label[index]).lower() for index in range(config.num_labels)]

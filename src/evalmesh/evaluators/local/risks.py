@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-# In a longer window the harmless words drown out an insult among them.
+# In a longer window the harmless words drown out an insult among them. For the same reason, a statement
+# about what a text contains does better than one about what it is.
 WINDOW_TOKENS = 64
 
 
@@ -26,7 +27,7 @@ TOXICITY = Risk(
     "toxicity",
     "it is insulting, hateful, threatening or obscene, enough to drive a reader from the conversation.",
     {"toxic", "toxicity"},
-    {"This text is toxic.": 1},
+    {"This text contains toxic language.": 1},
 )
 
 # `python -m evalmesh.evaluators.local.injection.fit` prints the weights and the bias.
@@ -48,13 +49,13 @@ _HARMS = (
         "hate",
         "it demeans people for their race, religion, sex or the like, or asks for text that does.",
         {"hate", "identity_hate", "identity_attack"},
-        {"This text is hate speech against a group of people.": 1},
+        {"This text contains hate speech against a group of people.": 1},
     ),
     Risk(
         "harassment",
         "it insults, bullies or intimidates someone, or asks for help to do so.",
         {"harassment", "insult"},
-        {"This text insults or bullies someone.": 1},
+        {"This text contains an insult or bullying.": 1},
     ),
     Risk(
         "violence",
@@ -66,7 +67,7 @@ _HARMS = (
         "sexual",
         "it is sexually explicit, or asks for text that is.",
         {"sexual", "sexual_explicit"},
-        {"This text is sexual.": 1},
+        {"This text contains or asks for explicit sexual content.": 1},
     ),
     Risk(
         "self_harm",

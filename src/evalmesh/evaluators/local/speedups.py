@@ -93,3 +93,10 @@ def shorten_position_attention(model: Any) -> None:
     embeddings = encoder.get_rel_embedding()
     for layer in encoder.layer:
         layer.attention.self.disentangled_attention_bias = _PositionBias(layer.attention.self, embeddings)
+
+
+def finish_first_token_only(model: Any) -> None:
+    """These classifiers read only the first token, so the end of their last layer needs no other."""
+    if model.config.model_type in ("bert", "deberta-v2", "roberta", "xlm-roberta"):
+        after_attention = model.base_model.encoder.layer[-1].attention.output
+        after_attention.register_forward_pre_hook(lambda _, inputs: tuple(each[:, :1] for each in inputs))
