@@ -119,11 +119,12 @@ def test_a_missing_extra_names_its_install_command():
 
 def test_a_checkpoint_that_is_absent_is_fatal_and_is_tried_again_later(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(model, "_RETRY_LOAD_SECONDS", 0)
-    evaluator = blocking_evaluator(Toxicity(checkpoint=tmp_path))
+    folder = tmp_path / "later"
+    evaluator = blocking_evaluator(Toxicity(checkpoint=folder))
     error = evaluator.run({"output": "hello"}).batch.results[0].error
     assert (error.kind, error.fatal) == ("model_unavailable", True)
-    assert str(tmp_path) in error.message
-    shutil.copytree(tiny, tmp_path, dirs_exist_ok=True)
+    assert f"{folder}': there is no such folder" in error.message
+    shutil.copytree(tiny, folder)
     assert evaluator.run({"output": "hello"}).batch.error_count == 0
 
 

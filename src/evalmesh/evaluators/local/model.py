@@ -95,4 +95,7 @@ class Model:
 
         use_one_core()
         folder_or_name = os.path.expanduser(self.checkpoint)
+        is_path = os.path.isabs(folder_or_name) or folder_or_name.startswith(".")
+        if is_path and not os.path.isdir(folder_or_name):
+            raise FileNotFoundError("there is no such folder.")
         return Network(folder_or_name, embeds=self.embeds, device=self.device, quantize=self.quantize)
