@@ -4,8 +4,8 @@ Requests are spaced evenly at a rate that keeps rising. A 429 pauses everyone fo
 endpoint asks. Then the rate restarts from what the endpoint had been accepting, lingers there, and
 rises again, so a quota that is raised or no longer shared is soon used.
 
-Some 429s have nothing to do with the rate, and slowing down for each would end in a crawl. They show
-in two ways: the requests just behind them are accepted, or they keep coming however slowly we send.
+Some 429s have nothing to do with the rate, and slowing down for each would end in a crawl. They keep
+coming however slowly we send, and when we then hurry, the requests just behind them are accepted.
 """
 
 import math
@@ -23,13 +23,39 @@ DOUBLING_SECONDS = 0.3
 MAX_RATE = 50_000.0
 SLACK_SECONDS = 0.01
 """How far sending may catch up after a late timer."""
-IDLE_SECONDS, RATE_AFTER_IDLE = 5.0, 500.0
+LONGEST_WAIT = 0.1
+"""The rate may have risen meanwhile."""
+IDLE_SECONDS = 5.0
 MIN_PAUSE = 0.25
 MIN_LINGER, MAX_LINGER = 2.0, 12.0
 MAX_BARREN_SECONDS = 60.0
 """An endpoint that accepts nothing for this long is not just counting requests by the minute."""
 
 _HISTORY = 20_000
+
+
+class _Ramp:
+    """The rate while no quota is known. It rises quickly on answers, and slowly on time alone."""
+
+    def __init__(self) -> None:
+        self._slow = self._fast = FIRST_RATE
+        self._answers = self._credit = 0
+
+    @property
+    def rate(self) -> float:
+        # Without fresh answers, refusals may be piling up unseen.
+        return max(self._slow, self._fast) if self._credit else self._slow
+
+    def held_back(self, seconds: float) -> None:
+        self._slow = min(self._slow * 2 ** (seconds / DOUBLING_SECONDS), MAX_RATE)
+
+    def sent(self) -> None:
+        self._credit = max(self._credit - 1, 0)
+
+    def answered(self) -> None:
+        self._answers += 1
+        self._credit = min(self._credit + 4, FIRST_BURST + self._answers // 16)
+        self._fast = min(math.sqrt(self._fast**2 + RAMP) + 1, MAX_RATE)
 
 
 class Pacer:
@@ -40,7 +66,7 @@ class Pacer:
         self._refused: deque[float] = deque(maxlen=_HISTORY)
         self._pausing_for: list[float] = []  # When the requests behind this pause were sent.
         self._paused_at = self._last_paused_at = self._resumes_at = self._resumed_at = -math.inf
-        self._rate, self._tokens, self._counted_at = FIRST_RATE, float(FIRST_BURST), math.inf
+        self._ramp, self._tokens, self._counted_at = _Ramp(), float(FIRST_BURST), math.inf
         self._quota: float | None = None  # None while the rate is still ramping up.
         self._linger = MIN_LINGER
         self._saved_up = 0.0  # Extra requests for the first second after a pause.
@@ -66,17 +92,16 @@ class Pacer:
             self._resume()
         elapsed, self._counted_at = max(now - self._counted_at, 0.0), now
         if elapsed > IDLE_SECONDS:  # A rate that nobody has been trying proves nothing.
-            self._rate = min(max(self._rate, FIRST_RATE), RATE_AFTER_IDLE)
-            self._quota, self._barren = None, 0
-        if self._quota is not None:
-            self._rate = self._rate_near(self._quota, now - self._resumed_at)
-        elif self._tokens < 1:  # Slow answers must not mean a slow start.
-            self._rate = min(self._rate * 2 ** min(elapsed / DOUBLING_SECONDS, 1), MAX_RATE)
-        burst = max(1 + self._rate * SLACK_SECONDS, 0 if self._quota else FIRST_BURST)
-        self._tokens = min(self._tokens + elapsed * self._rate, burst)
+            self._ramp, self._quota, self._barren, self._doubting = _Ramp(), None, 0, False
+        if self._quota is None and self._tokens < 1:
+            self._ramp.held_back(min(elapsed, LONGEST_WAIT))
+        rate = self._rate_near(self._quota, now - self._resumed_at) if self._quota else self._ramp.rate
+        burst = max(1 + rate * SLACK_SECONDS, 0 if self._quota else FIRST_BURST)
+        self._tokens = min(self._tokens + elapsed * rate, burst)
         if self._tokens < 1:
-            return min(max((1 - self._tokens) / self._rate, 0.001), 0.1)
+            return min(max((1 - self._tokens) / rate, 0.001), LONGEST_WAIT)
         self._tokens -= 1
+        self._ramp.sent()
         return 0.0
 
     def sending(self, now: float) -> bool:
@@ -88,8 +113,7 @@ class Pacer:
 
     def accepted(self) -> None:
         self._barren = 0
-        if self._quota is None:
-            self._rate = min(math.sqrt(self._rate**2 + RAMP) + 1, MAX_RATE)
+        self._ramp.answered()
 
     def throttled(self, now: float, sent_at: float, retry_after: float | None) -> None:
         self._refused.append(now)
@@ -108,13 +132,13 @@ class Pacer:
     def _resume(self) -> None:
         """Choose a rate, now that the requests that were under way have been refused or not."""
         self._early = self._early + 1 if self._paused_at - self._resumed_at < MIN_LINGER else 0
-        if self._quota is None and self._were_strays():
-            self._doubting = True
-        elif self._quota is not None and self._early >= self._patience and not self.is_barren:
-            self._quota, self._rate, self._doubting = None, FIRST_RATE, True
-        else:
-            if self._doubting:
+        if self._doubting:
+            if not self._were_strays():
                 self._doubting, self._early, self._patience = False, 0, self._patience * 2
+                self._estimate()
+        elif self._quota is not None and self._early >= self._patience and not self.is_barren:
+            self._quota, self._ramp, self._doubting = None, _Ramp(), True
+        else:
             self._estimate()
         self._tokens = 1.0 if self._quota else float(FIRST_BURST)
         self._pausing_for = []
@@ -124,9 +148,7 @@ class Pacer:
         refused = sorted(self._pausing_for)
         middle = (len(refused) - 1) // 2
         behind, refused_behind = _count_after(self._sent, refused[middle]), len(refused) - middle - 1
-        if self._doubting:
-            return refused_behind <= 0.6 * behind
-        return behind >= 6 and refused_behind <= 0.35 * behind
+        return refused_behind <= 0.6 * behind
 
     def _estimate(self) -> None:
         cycle = self._paused_at - self._last_paused_at
