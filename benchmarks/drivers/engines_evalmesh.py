@@ -76,4 +76,4 @@ if __name__ == "__main__":
         busy = distributed_evaluator(computes, backend=backend)
         rows_a_second(busy, rows(100), 100)
         figures = measure_all(backend, int(sys.argv[3])) if sys.argv[1] == "all" else {}
-        print(json.dumps(figures | {"computing": rows_a_second(busy, rows(800), 800)}))
+        print(json.dumps(figures | {"computing": rows_a_second(busy, rows(1200), 1200)}))

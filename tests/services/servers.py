@@ -68,7 +68,7 @@ class Server:
                 stdout=log,
                 stderr=log,
                 user=self.user,
-                start_new_session=True,
+                process_group=0,
             )
         return self.wait_until_ready() if wait else self
 

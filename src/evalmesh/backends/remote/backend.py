@@ -17,12 +17,14 @@ from evalmesh.runtime.forks import start_now_and_after_fork
 class EngineBackend(Backend):
     """Connects when the first job arrives, and again in a forked child."""
 
-    job_seconds: ClassVar[float] = 0.05
-    parcels_a_process: ClassVar[int] = 2
+    job_seconds: ClassVar[float] = 0.2
+    """How much work is worth one task."""
+    max_overlap: ClassVar[int] = 32
+    """Coroutines in one parcel. It is answered when its slowest ends, so more would leave places idle."""
 
     def __init__(self, config: EngineConfig, max_bytes: int) -> None:
         self._config = config
-        self._sizing = Sizing(config, self.job_seconds, self.parcels_a_process, max_bytes)
+        self._sizing = Sizing(config, self.job_seconds, self.max_overlap, max_bytes)
         self._courier: Courier | None = None
         # Closing a parent's connections in its child would close them for the parent too.
         self._inherited: list[Courier | None] = []

@@ -2,23 +2,22 @@
 
 import threading
 import uuid
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from time import monotonic
 
 import msgspec
 
 from evalmesh.backends.remote.config import EngineConfig
 from evalmesh.backends.remote.errand import Errand, narrow
-from evalmesh.backends.remote.leftovers import Leftovers
+from evalmesh.backends.remote.leftovers import Recollection
 from evalmesh.backends.remote.lines import MAX_CRASHES, Lines, Load, Sizing
 from evalmesh.backends.remote.outlook import Outlook
 from evalmesh.backends.remote.packing import pack, repack
-from evalmesh.backends.remote.transport import CannotTravel, Events, Exchange, Parcel, Transport
+from evalmesh.backends.remote.transport import CannotTravel, Events, Parcel, Transport
 from evalmesh.backends.remote.wire import REPLY_TOO_LARGE, Wanted, decode_reply
 from evalmesh.core.errors import ErrorInfo, describe
-from evalmesh.core.job import Bulk, Columns, Job, Report
+from evalmesh.core.job import Columns, Job, Report
 from evalmesh.runtime.timers import clock
 
 MAX_CRASHING_RECORDS = 10
@@ -36,12 +35,11 @@ class Courier:
         self._changed = threading.Condition(threading.Lock())
         self._lines = Lines(sizing)
         self._in_flight: dict[str, Load] = {}
-        self._recalls: dict[Bulk, Future[list[Exchange]] | None] = {}
-        self._leftovers: defaultdict[str | None, Leftovers] = defaultdict(Leftovers)
         self._crashing: Counter[str] = Counter()
         self._watched_at: float | None = None
         self._closed = False
         self._transport = connect(self)
+        self._recollection = Recollection(self._transport, self._nudge)
         threading.Thread(target=self._send_for_ever, name="evalmesh-courier", daemon=True).start()
 
     def submit(self, job: Job, report: Report) -> None:
@@ -96,6 +94,10 @@ class Courier:
             self._watched_at = monotonic()
             clock.call_later(_WATCH_SECONDS, self._watch)
 
+    def _nudge(self) -> None:
+        with self._changed:
+            self._changed.notify()
+
     def _send_for_ever(self) -> None:
         while True:
             with self._changed:
@@ -114,29 +116,15 @@ class Courier:
                 _fail(load.errands, reason)
 
     def _next_load(self) -> Load | None:
-        return self._lines.take(self.outlook.processes, self._is_recalled) if self.outlook.is_up else None
-
-    def _is_recalled(self, job: Job) -> bool:
-        """Hold a batch back until the engine has said what it already did under the batch's scope."""
-        bulk = job.bulk
-        if bulk is None or bulk.scope is None:
-            return True
-        if bulk not in self._recalls:
-            self._recalls = {other: each for other, each in self._recalls.items() if not other.abandoned}
-            self._recalls[bulk] = self._transport.recall(bulk.scope)
-        recall = self._recalls[bulk]
-        return recall is None or recall.done()
+        if not self.outlook.is_up:
+            return None
+        return self._lines.take(self.outlook.processes, self._recollection.is_complete)
 
     def _send(self, parcel_id: str, load: Load) -> None:
         errands, job, config = load.errands, load.errands[0].job, self._config
         wanted = [Wanted(each.name, self._transport.identify(each), each.binding) for each in job.evaluations]
         scope = job.bulk.scope if job.bulk else None
-        rest = errands
-        if job.bulk and (recall := self._recalls.get(job.bulk)):
-            self._recalls[job.bulk] = None
-            self._leftovers[scope].add(recall.result())
-        if leftovers := self._leftovers.get(scope):
-            rest = [part for errand in errands for part in leftovers.settle(errand, wanted)]
+        rest = self._recollection.settle(scope, errands, wanted)
         limit = self._sizing.max_bytes
         body = pack(errands, wanted, load.width, config.timeout_seconds, limit) if rest == errands else None
         if body is None:

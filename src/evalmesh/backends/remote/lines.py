@@ -8,29 +8,32 @@ import msgspec
 
 from evalmesh.backends.remote.config import EngineConfig
 from evalmesh.backends.remote.errand import Errand
-from evalmesh.core.backend import Profile
+from evalmesh.core.backend import DEFAULT_CONCURRENCY, Profile
 from evalmesh.core.errors import ErrorInfo
 from evalmesh.core.job import Columns, Job
 
 MAX_CRASHES = 3
 """Deaths of a worker, the last with nothing else running, after which a cell is an error."""
 MAX_RECORDS = 1000
-MAX_OVERLAP = 32
-"""Coroutines in one parcel. It is answered when its slowest ends, so more would leave places idle."""
+
+_TRIVIAL_SECONDS = 0.001
 
 
 class Sizing(msgspec.Struct, frozen=True):
     config: EngineConfig
     job_seconds: float
-    parcels_a_process: int
+    max_overlap: int
     max_bytes: int
 
     @property
     def overlap(self) -> int:
-        return max(1, min(self.config.concurrency // 8, MAX_OVERLAP))
+        return max(
+            1, self.max_overlap * min(self.config.concurrency, DEFAULT_CONCURRENCY) // DEFAULT_CONCURRENCY
+        )
 
     def workers(self, processes: int) -> int:
-        return self.config.max_workers or self.parcels_a_process * max(processes, 1)
+        """Two for each process, so that its next task is always on its way."""
+        return self.config.max_workers or 2 * max(processes, 1)
 
     def profile(self, processes: int) -> Profile:
         return Profile(
@@ -125,13 +128,15 @@ class Lines:
         budget = (coroutines, job.is_fallback)  # A fallback must not wait behind the evaluations that hang.
         limit = sizing.config.concurrency if coroutines else sizing.workers(processes)
         widest = min(sizing.overlap if is_async else 1, job.width or limit)
-        # Records that share a parcel wait for each other. That is worth it only while the whole is
-        # quick, or when they would have to queue anyway.
+        # Records that share a parcel wait for each other. That is worth it only if they are
+        # trivial, or would have to queue anyway.
         seconds = sum([self._seconds.get(evaluation.name, math.inf) for evaluation in job.evaluations])
         most = min(MAX_RECORDS, sizing.job_seconds / seconds)
+        free = limit - self._taken[budget]
+        if seconds > _TRIVIAL_SECONDS:
+            most = min(most, math.ceil(len(line) / max(free, 1)))
         if len(line) > limit:
             most = max(most, widest)
-        free = limit - self._taken[budget]
         if free < min(widest, max(first.cells, min(most, len(line)))):
             return None
         errands, records = [line.popleft()], len(job.records)

@@ -21,7 +21,9 @@ def pack(
         records = Records.of([record for job in jobs for record in job.records])
     except NotJson:
         return None
-    request = Request(wanted, records, timeout, width, all(job.cheap for job in jobs), max_bytes)
+    # Cheap beside a trip to a worker is not cheap beside starting a coroutine, so those always overlap.
+    cheap = all(job.cheap for job in jobs) and not jobs[0].evaluations[0].is_async
+    request = Request(wanted, records, timeout, width, cheap, max_bytes)
     if (deadline := max(job.deadline for job in jobs)) < math.inf:
         request.seconds_left = deadline - monotonic()
     if telemetry.is_imported():

@@ -11,9 +11,9 @@ __all__ = ["TemporalBackend", "TemporalConfig", "from_url"]
 
 
 class TemporalBackend(EngineBackend):
-    # A hand-off is several writes to the server's database, so jobs are longer and more are on their way.
-    job_seconds = 0.25
-    parcels_a_process = 3
+    # A hand-off is several writes to the server's database, so jobs are larger.
+    job_seconds = 0.8
+    max_overlap = 64
 
     def __init__(self, config: TemporalConfig | None = None) -> None:
         require("temporalio", "temporal")
