@@ -221,3 +221,43 @@ def test_iterating_crosses_pages(store):
     assert [each.position for each in store.iter_items(run.id)] == list(range(2100))
     query = ItemQuery(metric="check", sort="value", descending=True)
     assert [each.position for each in store.iter_items(run.id, query)] == list(range(2099, -1, -1))
+
+
+def test_queries_by_metric_agree_with_a_plain_filter(store):
+    chance = random.Random(2)
+
+    def attempt(position):
+        value = chance.choice([None, 0.0, 0.25, 1.0])
+        outcome = broken("check") if value is None else scored("check", value, value > 0, "own")
+        return item(position, outcome, metadata={"odd": position % 2}, duration_ms=chance.randrange(5) / 2)
+
+    run, token = start(store, list(map(attempt, range(0, 900, 2))), total=900)
+    store.save_items(run.id, token, list(map(attempt, chance.sample(range(900), 300))))
+    items = list(store.iter_items(run.id))
+    keys = {
+        "position": lambda each: each.position,
+        "duration": lambda each: each.duration_ms,
+        "value": lambda each: each.outcomes[0].value.value,
+    }
+    for _ in range(40):
+        query = {
+            "metric_status": chance.choice([None, Status.PASSED, Status.ERROR]),
+            "fields": chance.choice([{}, {"odd": "1"}]),
+            "start": chance.choice([0, 300]),
+            "sort": chance.choice(list(keys)),
+            "descending": chance.random() < 0.5,
+            "offset": chance.choice([0, 70, 400]),
+        }
+        kept = [each for each in items if query["metric_status"] in (None, each.outcomes[0].status)]
+        kept = [
+            each
+            for each in kept
+            if each.position >= query["start"] and (each.position % 2 or not query["fields"])
+        ]
+        key = keys[query["sort"]]
+        ordered = sorted(
+            (each for each in kept if key(each) is not None), key=key, reverse=query["descending"]
+        )
+        ordered += [each for each in kept if key(each) is None]
+        expected = [each.position for each in ordered[query["offset"] :][:50]]
+        assert positions(store, run, metric="check", **query) == (expected, len(kept))

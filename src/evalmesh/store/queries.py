@@ -1,7 +1,11 @@
 """Reading a run's items and scores with SQL."""
 
+import heapq
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby, islice
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -9,15 +13,17 @@ import sqlalchemy as sa
 
 from evalmesh.core.outcome import Status
 from evalmesh.core.plain import clean_text
+from evalmesh.store import scores
 from evalmesh.store.base import NotFound
 from evalmesh.store.documents import FIELD_SECTIONS, LETTERS, from_row
-from evalmesh.store.schema import items, scores
+from evalmesh.store.schema import items
 from evalmesh.store.tally import Tally
 from evalmesh.store.types import Item, ItemPage, ItemQuery, MetricColumn, MetricSummary, Run, ScoreTable
 
 Condition = sa.ColumnElement[bool]
+Hit = tuple[int, float]
+"""An item's position, and what to sort it by."""
 
-_UNSCORED = ("e", "s")
 _POSITIONS_A_STATEMENT = 10_000
 _BARE = re.compile(r"true|false|[0-9eE.+-]+")
 
@@ -35,33 +41,26 @@ def items_at(connection: sa.Connection, number: int, positions: Sequence[int]) -
 def item_page(connection: sa.Connection, number: int, run: Run, tally: Tally, query: ItemQuery) -> ItemPage:
     is_sqlite = connection.dialect.name == "sqlite"
     conditions = _item_conditions(query, is_sqlite)
-    table = items if query.metric is None else scores
-    position = table.c.position
-    chosen = sa.select(position).where(table.c.run == number, position >= query.start)
-    if query.metric is not None:
-        chosen = chosen.where(*_score_conditions(run, tally, query))
-        if conditions or query.sort == "duration":
-            chosen = chosen.join(items, (items.c.run == number) & (items.c.position == position))
-    elif query.sort == "value" or (query.metric_status, query.min_value, query.max_value) != (None,) * 3:
-        raise NotFound("To filter or sort by a score, say which metric.")
-    chosen = chosen.where(*conditions)
     if query.status is not None:
-        has_status = items.c.status == str(query.status)
-        # A join would read each item's row to learn its status, where this reads an index.
-        with_status = sa.select(items.c.position).where(items.c.run == number, has_status).correlate(None)
-        chosen = chosen.where(has_status if query.metric is None else position.in_(with_status))
+        conditions.append(items.c.status == str(query.status))
+    if query.metric is not None:
+        return _page_by_metric(connection, number, run, tally, query, conditions)
+    if query.sort == "value" or (query.metric_status, query.min_value, query.max_value) != (None,) * 3:
+        raise NotFound("To filter or sort by a score, say which metric.")
+    position = items.c.position
+    chosen = sa.select(position).where(items.c.run == number, position >= query.start, *conditions)
     if not is_sqlite and query.sort == "position":
         # Until it has analysed a new run, PostgreSQL takes it to be small, and reads it all to fill one page.
         connection.exec_driver_sql("SET LOCAL enable_sort = off; SET LOCAL jit = off")
 
-    column = {"position": position, "duration": items.c.duration_ms, "value": scores.c.value}[query.sort]
+    column = position if query.sort == "position" else items.c.duration_ms
     order = column.desc() if query.descending else column.asc()
-    orders = [order] if query.sort == "position" else [order.nulls_last(), position]
+    orders = [order] if query.sort == "position" else [order, position]
     total = _tallied(run, tally, query)
     # Knowing how many match lets the search stop at the last of them.
     limit = query.limit if total is None else max(0, min(query.limit, total - query.offset))
     page = chosen.order_by(*orders).offset(query.offset).limit(limit)
-    if query.metric is None and query.status is None and query.sort == "position" and not query.offset:
+    if query.status is None and query.sort == "position" and not query.offset:
         found = list(map(from_row, connection.execute(page.with_only_columns(items)).all()))
     else:  # Positions first, from an index, so that no document is sorted or skipped over.
         found = items_at(connection, number, connection.scalars(page).all())
@@ -73,6 +72,66 @@ def item_page(connection: sa.Connection, number: int, run: Run, tally: Tally, qu
     if total is None:
         total = connection.scalar(sa.select(sa.func.count()).select_from(chosen.subquery()))
     return ItemPage(found, total)
+
+
+def _page_by_metric(
+    connection: sa.Connection,
+    number: int,
+    run: Run,
+    tally: Tally,
+    query: ItemQuery,
+    conditions: list[Condition],
+) -> ItemPage:
+    hits = _scores_that_match(connection, number, _metric(run, query.metric), tally, query)
+    if conditions or query.sort == "duration":
+        hits = _meeting(connection, number, hits, conditions, query.sort == "duration")
+    end, total = query.offset + query.limit, _tallied(run, tally, query)
+    if query.sort == "position" and not query.descending:
+        first = list(islice(hits, end))
+        if total is None and query.count:
+            total = len(first) + sum(1 for _ in hits)
+    else:
+        every = list(hits)
+        best = heapq.nlargest if query.descending else heapq.nsmallest
+        if query.sort == "position":
+            first = every[::-1][:end]
+        else:  # NaN, for no value, equals nothing and comes last.
+            first = best(end, [hit for hit in every if hit[1] == hit[1]], key=itemgetter(1))
+            first += islice((hit for hit in every if hit[1] != hit[1]), end - len(first))
+        total = len(every)
+    found = items_at(connection, number, [position for position, _ in first[query.offset :]])
+    return ItemPage(found, total if query.count else None)
+
+
+def _scores_that_match(
+    connection: sa.Connection, number: int, metric: MetricSummary, tally: Tally, query: ItemQuery
+) -> Iterator[Hit]:
+    numbers = tally.numbers()
+    own = numbers.get((metric.evaluation, metric.metric), -1)
+    whole = numbers.get((metric.evaluation, metric.evaluation), own)
+    letters = {LETTERS[query.metric_status]} if query.metric_status else set(LETTERS.values())
+    hits = scores.matching(connection, number, own, letters, query.start)
+    if (query.min_value, query.max_value) != (None, None):
+        low = -math.inf if query.min_value is None else query.min_value
+        high = math.inf if query.max_value is None else query.max_value
+        return (hit for hit in hits if low <= hit[1] <= high)
+    if whole != own:  # An evaluation that errs or skips does so for all its metrics.
+        unscored = scores.matching(connection, number, whole, letters & {*scores.UNSCORED}, query.start)
+        return (next(same) for _, same in groupby(heapq.merge(hits, unscored), itemgetter(0)))
+    return hits
+
+
+def _meeting(
+    connection: sa.Connection, number: int, hits: Iterator[Hit], conditions: list[Condition], durations: bool
+) -> Iterator[Hit]:
+    """Keep the hits whose items meet the conditions. With `durations`, those take the values' place."""
+    while part := dict(islice(hits, _POSITIONS_A_STATEMENT // 2)):
+        position, low, high = items.c.position, min(part), max(part)
+        near = position.between(low, high) if high - low < 4 * len(part) else position.in_(part)
+        chosen = sa.select(position, items.c.duration_ms).where(items.c.run == number, near, *conditions)
+        for at, duration in connection.execute(chosen.order_by(position)).all():
+            if at in part:
+                yield at, duration if durations else part[at]
 
 
 def _tallied(run: Run, tally: Tally, query: ItemQuery) -> int | None:
@@ -99,15 +158,9 @@ def score_table(connection: sa.Connection, number: int, tally: Tally) -> ScoreTa
     digests = sa.select(items.c.position, items.c.key_digest, items.c.inputs_digest)
     table = ScoreTable(*_columns(connection, digests.where(items.c.run == number).order_by(items.c.position)))
     for index, metric in enumerate(tally.metrics):
-        chosen = sa.select(scores.c.position, scores.c.value, scores.c.status).order_by(scores.c.position)
-        chosen = chosen.where(
-            scores.c.run == number, scores.c.metric == index, scores.c.status.not_in(_UNSCORED)
-        )
-        positions, values, letters = _columns(connection, chosen)
-        if positions:
-            table.metrics.append(
-                MetricColumn(metric.evaluation, metric.metric, positions, values, "".join(letters))
-            )
+        scores.fill(connection, number, index, column := MetricColumn(metric.evaluation, metric.metric))
+        if column.positions:
+            table.metrics.append(column)
     return table
 
 
@@ -123,23 +176,6 @@ def _metric(run: Run, name: str | None) -> MetricSummary:
             return each
     names = ", ".join(each.name for each in run.summary.metrics)
     raise NotFound(f"The run has no metric {name!r}. It has: {names}.")
-
-
-def _score_conditions(run: Run, tally: Tally, query: ItemQuery) -> list[Condition]:
-    metric = _metric(run, query.metric)
-    numbers = tally.numbers()
-    own = numbers.get((metric.evaluation, metric.metric), -1)
-    whole = numbers.get((metric.evaluation, metric.evaluation), own)
-    conditions: list[Condition] = [scores.c.metric.in_({own, whole})]
-    if whole != own:  # An evaluation that errs or skips does so for all its metrics.
-        conditions.append((scores.c.metric == own) | scores.c.status.in_(_UNSCORED))
-    if query.metric_status is not None:
-        conditions.append(scores.c.status == LETTERS[query.metric_status])
-    if query.min_value is not None:
-        conditions.append(scores.c.value >= query.min_value)
-    if query.max_value is not None:
-        conditions.append(scores.c.value <= query.max_value)
-    return conditions
 
 
 def _item_conditions(query: ItemQuery, is_sqlite: bool) -> list[Condition]:

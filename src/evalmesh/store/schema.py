@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, MetaData, String, Table, Text
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
 
 REVISIONS = ("0001",)
 """The migrations, oldest first. Knowing them here saves importing Alembic to open a current store."""
@@ -83,14 +83,13 @@ items = Table(
     Index("evalmesh_items_brief", "run", "position", "status", "duration_ms", "key_digest", "inputs_digest"),
 )
 
-# A narrow copy of the outcomes in the items' documents, in the order that a query by metric reads them.
+# A copy of the scores in the items' documents, as scores.py packs them.
 scores = Table(
     "evalmesh_scores",
     metadata,
     _key("run", Integer),
     _key("metric", Integer),
-    _key("position", Integer),
-    _required("status", String(1)),
-    Column("value", Double),
-    sqlite_with_rowid=False,
+    _key("block", Integer),
+    _required("statuses", Text),
+    _required("packed_values", LargeBinary),
 )

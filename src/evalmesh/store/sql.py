@@ -3,17 +3,16 @@
 import time
 from bisect import bisect_right
 from datetime import UTC, datetime
-from itertools import repeat
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from evalmesh.store import queries, schema
+from evalmesh.store import queries, schema, scores
 from evalmesh.store.base import PAGE, NotFound, RunBusy, StoreError
 from evalmesh.store.database import Database
-from evalmesh.store.documents import LETTERS, from_row, to_row
+from evalmesh.store.documents import from_row, to_row
 from evalmesh.store.leases import LEASE_SECONDS, holder_is_gone
 from evalmesh.store.sql_datasets import SqlDatasets, as_json, check_name, given
 from evalmesh.store.summary import summarise
@@ -72,7 +71,7 @@ class SqlStore(SqlDatasets):
             row = _held(connection, run_id, token)
             tally = _tally(row)
             if latest:
-                _remove(connection, row.number, tally, sorted(latest))
+                self._remove(connection, row.number, tally, sorted(latest))
                 self._add(connection, row.number, tally, [latest[position] for position in sorted(latest)])
             _update(connection, row, tally=as_json(tally))
 
@@ -106,16 +105,28 @@ class SqlStore(SqlDatasets):
             return queries.score_table(connection, row.number, _tally(row))
 
     def _add(self, connection: sa.Connection, number: int, tally: Tally, items: list[Item]) -> None:
-        grouped = tally.add(items)
-        numbers, scores = tally.numbers(), list[tuple[Any, ...]]()
-        for names, (positions, outcomes) in grouped.items():
-            letters, values = (
-                [LETTERS[each.status] for each in outcomes],
-                [each.value.value for each in outcomes],
-            )
-            scores += zip(repeat(number), repeat(numbers[names]), positions, letters, values)
+        self._score(connection, number, tally, items, 1)
         self.database.insert(connection, schema.items, [to_row(number, item) for item in items])
-        self.database.insert(connection, schema.scores, scores)
+
+    def _remove(self, connection: sa.Connection, number: int, tally: Tally, positions: list[int]) -> None:
+        """Take out whichever of these items were saved before."""
+        items = schema.items
+        nearby = sa.select(items.c.position).filter_by(run=number)
+        saved = connection.scalars(nearby.where(items.c.position.between(positions[0], positions[-1]))).all()
+        again = sorted(set(saved).intersection(positions))
+        for start in range(0, len(again), PAGE):
+            part = again[start : start + PAGE]
+            self._score(connection, number, tally, queries.items_at(connection, number, part), -1)
+            connection.execute(items.delete().filter_by(run=number).where(items.c.position.in_(part)))
+
+    def _score(
+        self, connection: sa.Connection, number: int, tally: Tally, items: list[Item], sign: int
+    ) -> None:
+        """Put the items' outcomes into the tally and the scores table, or with a sign of -1 take them out."""
+        if grouped := tally.add(items, sign):
+            numbers = tally.numbers()
+            changes = {numbers[names]: outcomes for names, outcomes in grouped.items()}
+            scores.write(self.database, connection, number, changes, erase=sign < 0)
 
     def _revise(self, connection: sa.Connection, number: int, revision: Revision) -> Tally:
         """Set the items aside under the negated run number, and add back what still holds."""
@@ -144,21 +155,6 @@ def _moved(position: int, moves: list[tuple[int, int, int]]) -> int | None:
         if position < old + length:
             return new + position - old
     return None
-
-
-def _remove(connection: sa.Connection, number: int, tally: Tally, positions: list[int]) -> None:
-    """Take out whichever of these items were saved before."""
-    items, scores = schema.items, schema.scores
-    nearby = sa.select(items.c.position).filter_by(run=number)
-    saved = connection.scalars(nearby.where(items.c.position.between(positions[0], positions[-1]))).all()
-    again = sorted(set(saved).intersection(positions))
-    for start in range(0, len(again), PAGE):
-        part = again[start : start + PAGE]
-        grouped, numbers = tally.add(queries.items_at(connection, number, part), -1), tally.numbers()
-        connection.execute(items.delete().filter_by(run=number).where(items.c.position.in_(part)))
-        for names, (scored, _) in grouped.items():
-            of_metric = scores.delete().filter_by(run=number, metric=numbers[names])
-            connection.execute(of_metric.where(scores.c.position.in_(scored)))
 
 
 def _by_id(run_id: str) -> Any:
