@@ -26,6 +26,7 @@ from evalmesh.store.types import Item, ItemStatus, Run
 
 STOP_SECONDS = 2.0
 """How long a stopping run waits for backends to hand in what they had finished."""
+_OUTCOME_BYTES = 500
 _PLENTY, _GATHER_SECONDS = 500, 0.004
 
 Start = tuple[Item, list[Cell | None]]
@@ -64,8 +65,8 @@ class Pipeline:
 
     def run(self, source: Iterator[Start], item_bytes: int) -> None:
         self._recorder = Recorder(self._store, self._run.id, self._token, self._news.set)
-        self._item_bytes = item_bytes
-        self._recorder.expect(item_bytes)
+        self._item_bytes = item_bytes + _OUTCOME_BYTES * len(self._everything)
+        self._recorder.expect(self._item_bytes)
         try:
             self._loop(source)
         finally:

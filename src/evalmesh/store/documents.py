@@ -24,7 +24,7 @@ _TASK_STATUSES = (None, *ExperimentItemStatus)
 _TASK_NUMBERS = {status: number for number, status in enumerate(_TASK_STATUSES)}
 
 
-class _Outcome(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+class _Outcome(msgspec.Struct, array_like=True, gc=False):
     evaluation: str
     letter: str
     value: float | None
@@ -40,7 +40,7 @@ class _Outcome(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     evaluator_name: str | None = None
 
 
-class _Document(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+class _Document(msgspec.Struct, array_like=True, gc=False):
     inputs: dict[str, Any]
     expected_outputs: dict[str, Any]
     metadata: dict[str, Any]
@@ -60,9 +60,17 @@ _decode = msgspec.json.Decoder(_Document).decode
 
 def to_row(run: int, item: Item) -> tuple[Any, ...]:
     """Return a row of `schema.items`."""
-    outcomes = []
+    outcomes: list[Any] = []
     for each in item.outcomes:
         name, score = each.eval_name, each.value
+        if (
+            score.name == name == score.evaluator_name
+            and score.label is score.reasoning is score.details is each.usage is each.error is None
+            and each.attempts == 1
+            and not each.degraded
+        ):  # The usual case, in which an array may end early.
+            outcomes.append((name, LETTERS[each.status], score.value, each.latency_ms))
+            continue
         stored = _Outcome(
             name,
             LETTERS[each.status],
