@@ -54,7 +54,7 @@ class _Ramp:
 
     def answered(self) -> None:
         self._answers += 1
-        self._credit = min(self._credit + 4, FIRST_BURST + self._answers // 16)
+        self._credit = min(self._credit + 4, FIRST_BURST + self._answers**2 // 2000)
         self._fast = min(math.sqrt(self._fast**2 + RAMP) + 1, MAX_RATE)
 
 
@@ -148,7 +148,7 @@ class Pacer:
         refused = sorted(self._pausing_for)
         middle = (len(refused) - 1) // 2
         behind, refused_behind = _count_after(self._sent, refused[middle]), len(refused) - middle - 1
-        return refused_behind <= 0.6 * behind
+        return refused_behind < behind * 0.8 or not behind
 
     def _estimate(self) -> None:
         cycle = self._paused_at - self._last_paused_at
