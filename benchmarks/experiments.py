@@ -65,13 +65,12 @@ def on_the_command_line(folder: Path, phoenix: float) -> Iterator[Figure]:
 
 
 def judged(folder: Path) -> Iterator[Figure]:
+    """The two take turns, and each keeps its best, so that neither alone meets a cold endpoint."""
     with endpoint() as env:
-        saved, unsaved = (
-            drive(sys.executable, TOOLS, tool, 10_000, folder, env=env)
-            for tool in ("judge_saved", "judge_unsaved")
-        )
+        tools = ["judge_saved", "judge_unsaved"] * 2
+        rates = [drive(sys.executable, TOOLS, tool, 10_000, folder, env=env)["rate"] for tool in tools]
     yield Figure(
-        "A 100 ms judge, 256 at once, saved", "rows/s", saved["rate"], "unsaved", unsaved["rate"], 0.9
+        "A 100 ms judge, 256 at once, saved", "rows/s", max(rates[::2]), "unsaved", max(rates[1::2]), 0.9
     )
 
 

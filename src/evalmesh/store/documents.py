@@ -15,6 +15,7 @@ LETTERS = {status: status.value[0] for status in Status}
 FIELD_SECTIONS = (2, 0, 3)
 """Where the metadata, the inputs and the extras are in a document."""
 
+_NOTHING_MORE = (None, None, None, None, None)
 _STATUSES = {letter: status for status, letter in LETTERS.items()}
 _SCORE_STATUSES = {ERROR: ScoreStatus.FAILED, SKIPPED: ScoreStatus.SKIPPED}
 _VERDICTS = {PASSED: True, FAILED: False, ERROR: False}
@@ -65,7 +66,7 @@ def to_row(run: int, item: Item) -> tuple[Any, ...]:
         name, score = each.eval_name, each.value
         if (
             score.name == name == score.evaluator_name
-            and score.label is score.reasoning is score.details is each.usage is each.error is None
+            and (score.label, score.reasoning, score.details, each.usage, each.error) == _NOTHING_MORE
             and each.attempts == 1
             and not each.degraded
         ):  # The usual case, in which an array may end early.
