@@ -1,4 +1,6 @@
-"""Score a JSONL file in the shape that $SHAPE names. Usage: shapes.py by_hand|by_hand_saved|run_many|evaluate FILE
+"""Score a JSONL file in the shape that $SHAPE names.
+
+Usage: shapes.py by_hand|by_hand_saved|run_many|evaluate FILE
 
 This is also the `--evals` file for the command line.
 """
