@@ -1,7 +1,7 @@
 """The first schema."""
 
 from alembic import op
-from sqlalchemy import BigInteger, Column, Double, Integer, String, Text
+from sqlalchemy import BigInteger, Column, Double, Integer, LargeBinary, Text
 
 revision = "0001"
 down_revision = None
@@ -64,8 +64,7 @@ def upgrade() -> None:
         "evalmesh_scores",
         Column("run", Integer, primary_key=True),
         Column("metric", Integer, primary_key=True),
-        Column("position", Integer, primary_key=True),
-        Column("status", String(1), nullable=False),
-        Column("value", Double),
-        sqlite_with_rowid=False,
+        Column("block", Integer, primary_key=True),
+        Column("statuses", Text, nullable=False),
+        Column("packed_values", LargeBinary, nullable=False),
     )
