@@ -21,7 +21,7 @@ from tests.backends import evaluations as e
 from tests.backends.engines import ENGINES, running
 from tests.services import wait_until
 
-pytestmark = pytest.mark.services
+pytestmark = [pytest.mark.services, pytest.mark.timeout(400)]
 
 BACKENDS = ("threads", *ENGINES)
 everywhere = pytest.mark.parametrize("name", BACKENDS)

@@ -11,7 +11,7 @@ from tests.backends import evaluations as e
 from tests.backends.engines import ENGINES, running, wait_for_processes
 from tests.services import wait_until
 
-pytestmark = pytest.mark.services
+pytestmark = [pytest.mark.services, pytest.mark.timeout(400)]
 
 BATCH = 10_000
 

@@ -52,7 +52,7 @@ def test_a_resume_collects_what_finished_while_the_caller_was_dead(temporal_url,
     with Worker(url, *what, LOG=str(log), HOLD=str(hold)):
         try:
             caller.start(wait=False)
-            wait_until(lambda: len(lines(log)) >= 7, what="tasks to be held")
+            wait_until(lambda: max(map(int, lines(log)), default=0) >= 4, what="tasks to be held")
         finally:
             caller.close()
         hold.unlink()

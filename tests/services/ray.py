@@ -53,7 +53,8 @@ class RayCluster(Server):
         return [Path(sys.executable).with_name("ray"), *head, *where, *size]
 
     def environment(self):
-        return {**self._variables, "PYTHONUNBUFFERED": "1"}
+        # At their usual low priority, workers starve while other tests run.
+        return {**self._variables, "PYTHONUNBUFFERED": "1", "RAY_worker_niceness": "0"}
 
     def is_ready(self):
         return "Ray runtime started" in self.log()

@@ -142,11 +142,11 @@ class _OnRabbitMQ(Mailbox):
 
     def __init__(self, url: str, tls: dict[str, Any] | None, board: str) -> None:
         options = {"confirm_publish": True, "read_timeout": TIMEOUT_SECONDS, "write_timeout": TIMEOUT_SECONDS}
-        self._connection: Any = Connection(  # type: ignore[no-untyped-call]
+        connection: Any = Connection(  # type: ignore[no-untyped-call]
             url, ssl=tls or False, connect_timeout=TIMEOUT_SECONDS, transport_options=options
         )
-        self._connection.ensure_connection(max_retries=0, reraise_as_library_errors=False)
-        self._channel = self._connection.channel()
+        connection.ensure_connection(max_retries=0, reraise_as_library_errors=False)
+        self._connection, self._channel = connection, connection.channel()
         self._board = board
         self._declare_board()
         self._inboxes: dict[str, list[bytes]] = {}

@@ -15,6 +15,7 @@ from evalmesh.runtime.timers import clock
 GRACE_SECONDS = 5.0
 
 _TICK_SECONDS = 1.0
+_SPINNING_SHARE = 0.05  # Of a CPU. On a busy machine even a spinning thread gets little.
 _STANDARD_ERROR = 2
 
 
@@ -67,9 +68,6 @@ class Watchdog:
 
     def _exit_if_spinning(self) -> None:
         before, self._idle_cpu = self._idle_cpu, time.process_time()
-        if before is None:
-            return
-        if self._idle_cpu - before > _TICK_SECONDS / 10:
+        if before is not None and self._idle_cpu - before > _SPINNING_SHARE * _TICK_SECONDS:
             os.write(_STANDARD_ERROR, b"An evaluation that timed out still spins. Replacing its process.\n")
             os._exit(1)
-        self._timed_out = False
