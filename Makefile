@@ -11,6 +11,7 @@ demo: $(VENV)/base.installed ## Score some sample replies. Needs no key and no s
 
 test: lint $(VENV)/models.installed ## Everything, against real servers, which it fetches and starts.
 	$(BIN)/python -m tests.services
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n 3 --dist loadgroup
 
 quick: $(VENV)/dev.installed ## The tests that need no server, browser or model.

@@ -58,7 +58,7 @@ except ValueError as error:
         ("read('long.csv', 'a\\n', *['x' * 2**20] * 100)", "line 2: the line is longer than the limit"),
         ("read('quote.csv', 'a\\n\"', *['x' * 2**20 + '\\n'] * 100)", "longer than the limit"),
         ("error_of(ProgramEvaluator(['yes']), invocations=[])", "more than 16,777,216 bytes"),
-        ("error_of(Coherence(model=endless_judge()), response='a')", "4,194,304"),
+        ("error_of(Coherence(model=endless_judge()), response='a')", "more than 4 MiB"),
         (
             "error_of(Coherence(model=endless_judge()), response='a' * 10**8)",
             "16,000,000",

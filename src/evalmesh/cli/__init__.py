@@ -15,7 +15,9 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     import typer
 
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app = typer.Typer(
+        add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
 
     @app.callback()
     def evalmesh() -> None:

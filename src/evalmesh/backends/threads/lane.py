@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
-from contextvars import Context
+from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any
 
 from evalmesh.core.errors import ErrorInfo
@@ -77,19 +77,24 @@ class Lane:
         """Each cell gets a copy of the context, so that what one sets does not reach the next."""
         job, index, self.started = self.progress.job, self.first, True
         evaluations, records, width = job.evaluations, job.records, len(job.evaluations)
-        bare = job.bulk is None or job.bulk.around is None
+        if job.bulk is not None and job.bulk.around is not None:
+            while index >= 0:
+                index = context.copy().run(self._run_record, index, timeout)
         while index >= 0:
-            if bare:
-                cell = context.copy().run(
-                    execute, evaluations[index % width], records[index // width], timeout
-                )
-            else:
-                cell = context.copy().run(self._execute_around, index // width, index % width, timeout)
+            cell = context.copy().run(execute, evaluations[index % width], records[index // width], timeout)
             index = self._advance(cell)
 
-    def _execute_around(self, row: int, column: int, timeout: float) -> Cell:
+    def _run_record(self, index: int, timeout: float) -> int:
+        """Go on, inside the record's own context, for as long as the cells are that record's."""
+        evaluations = self.progress.job.evaluations
+        row = index // (width := len(evaluations))
+        record = self.progress.job.records[row]
         with self._around(row):
-            return execute(self.progress.job.evaluations[column], self.progress.job.records[row], timeout)
+            while index // width == row:
+                index = self._advance(
+                    copy_context().run(execute, evaluations[index % width], record, timeout)
+                )
+        return index
 
     async def run_async(self) -> None:
         job, index, self.started = self.progress.job, self.first, True
