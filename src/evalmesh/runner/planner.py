@@ -46,8 +46,9 @@ class Planner:
             if len(column) == 1:
                 latest = column[0][0].latency_ms
             else:
-                sample = column[:: len(column) // _SAMPLES or 1]
-                latest = sum([cell[0].latency_ms for cell in sample]) / len(sample)
+                # Without the longest, which is often just a wait for the GIL.
+                sample = [cell[0].latency_ms for cell in column[:: len(column) // _SAMPLES or 1]]
+                latest = sum(sorted(sample)[:-1]) / (len(sample) - 1)
             if latest:  # Zero means that it never ran.
                 before = costs[evaluation.name]
                 after = latest if before == math.inf else before + _WEIGHT * (latest - before)
