@@ -41,6 +41,16 @@ def test_it_speeds_up_when_the_quota_is_lifted():
     assert simulate(Bucket(lambda now: 20 if now < 3 else 1e6), rows=3000).seconds < 12
 
 
+def test_it_is_soon_back_to_speed_after_a_spell_of_nothing_but_refusals():
+    class Spell:
+        retry_after = 1
+
+        def admits(self, now):
+            return not 1 < now < 9
+
+    assert simulate(Spell(), rows=3000).seconds < 9 + 8
+
+
 def test_it_slows_down_when_the_quota_drops():
     assert simulate(Bucket(lambda now: 200 if now < 10 else 20), rows=3000).refusals <= 50
 

@@ -161,9 +161,11 @@ class Pacer:
             in_a_rush = self._accepted_since(self._paused_at - span / 2)
             self._saved_up = max(in_a_rush - lately / 2, 0) / span
             self._linger = MIN_LINGER * (2 if lately > FIRST_BURST else 1)
+        elif self.is_barren:  # Refusing everything confirms no rate, so do not linger once it ends.
+            self._linger, self._saved_up = MIN_PAUSE, 0.0
         else:
             confirmed = 0.6 < quota / self._quota < 1.6
-            self._linger = min(self._linger * 2, MAX_LINGER) if confirmed else MIN_LINGER
+            self._linger = min(max(self._linger * 2, MIN_LINGER), MAX_LINGER) if confirmed else MIN_LINGER
             if self._early:
                 self._saved_up = 0.0
         self._quota = quota
