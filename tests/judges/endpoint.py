@@ -1,4 +1,4 @@
-"""A judge endpoint on loopback that speaks OpenAI's and Anthropic's APIs, with faults to order.
+"""A judge endpoint on loopback that speaks OpenAI's, Anthropic's and Ollama's APIs, with faults to order.
 
     with Endpoint(lambda request: failure(500) if request.attempt == 1 else None) as endpoint:
         Coherence(endpoint.judge()).score("Hello.")
@@ -39,6 +39,10 @@ class Request:
         return self.path.endswith("/messages")
 
     @property
+    def is_ollama(self):
+        return self.path.endswith("/api/chat")
+
+    @property
     def system(self):
         return self.body["system"] if self.is_anthropic else self.body["messages"][0]["content"]
 
@@ -49,6 +53,8 @@ class Request:
 
     @property
     def schema(self):
+        if self.is_ollama:
+            return self.body.get("format")
         if self.is_anthropic:
             return self.body.get("output_config", {}).get("format", {}).get("schema")
         return self.body.get("response_format", {}).get("json_schema", {}).get("schema")
@@ -62,6 +68,14 @@ class Request:
                 "content": [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": text}],
                 "stop_reason": stop or "end_turn",
                 "usage": {"input_tokens": TOKENS_IN, "output_tokens": TOKENS_OUT},
+            }
+        elif self.is_ollama:
+            body = {
+                "message": {"role": "assistant", "content": text},
+                "done": True,
+                "done_reason": stop or "stop",
+                "prompt_eval_count": TOKENS_IN,
+                "eval_count": TOKENS_OUT,
             }
         else:
             message = {"role": "assistant", "content": text, "refusal": None, **message}

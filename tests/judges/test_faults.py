@@ -147,6 +147,8 @@ def test_a_huge_reply_is_refused(serve, compressed):
         ("openai/m", "length", {}, "judge_cut_off"),
         ("openai/m", "content_filter", {}, "judge_refused"),
         ("openai/m", "stop", {"refusal": "I will not."}, "judge_refused"),
+        ("gemini/m", "content_filter: PROHIBITED_CONTENT", {}, "judge_refused"),
+        ("ollama/m", "length", {}, "judge_cut_off"),
         ("anthropic/m", "max_tokens", {}, "judge_cut_off"),
         ("anthropic/m", "refusal", {}, "judge_refused"),
     ],
@@ -244,12 +246,51 @@ def error_body(message, **fields):
         (400, error_body("The response was filtered.", code="content_filter"), "judge_refused"),
         (403, error_body("This model requires moderation. Your input was flagged."), "judge_refused"),
         (200, error_body("Rate limited upstream.", code=429), "judge_throttled"),
+        (403, error_body("Request blocked: prompt injection patterns detected"), "judge_refused"),
+        (403, error_body("Key limit exceeded (total limit)."), "judge_credit"),
+        (429, error_body("Rate limit exceeded: free-models-per-day."), "judge_credit"),
+        (
+            429,
+            error_body("Quota.", details=[{"quotaId": "GenerateRequestsPerDayPerProjectPerModel"}]),
+            "judge_credit",
+        ),
+        (
+            429,
+            error_body("Quota.", details=[{"quotaId": "GenerateRequestsPerMinutePerProjectPerModel"}]),
+            "judge_throttled",
+        ),
+        (400, error_body("User location is not supported for the API use."), "judge_misconfigured"),
+        (400, error_body("Developer instruction is not enabled for this model"), "judge_misconfigured"),
+        (400, error_body("System role not supported"), "judge_misconfigured"),
         (408, "", "judge_unavailable"),
         (422, "[]", "judge_rejected"),
     ],
 )
 def test_providers_complaints_are_told_apart(status, body, kind):
     assert classify("It", status, {}, body).kind == kind
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "the input length exceeds the context length",
+        "The decoder prompt (length 5951) is longer than the maximum model length of 4096.",
+        "The input token count (134123) exceeds the maximum number of tokens allowed (131072).",
+    ],
+)
+def test_too_long_a_text_is_named(message):
+    assert "finds the text too long" in str(classify("It", 400, {}, error_body(message)))
+
+
+def test_credit_that_is_only_reserved_is_waited_for(serve):
+    endpoint = serve(lambda r: failure(402, "In flight.", retry_after=0) if r.attempt == 1 else None)
+    assert outcome(endpoint.judge("openrouter/m")).status == "passed"
+
+
+def test_a_complaint_that_a_router_passes_on_is_understood(serve):
+    passed_on = {"message": "Provider returned error", "metadata": {"raw": "json_schema is not supported"}}
+    endpoint = serve(lambda request: failure(400, **passed_on) if request.schema else {"verdict": "yes"})
+    assert outcome(endpoint.judge("openrouter/m")).status == "passed"
 
 
 def test_retry_after_is_read_in_each_form():

@@ -72,7 +72,10 @@ def test_anthropic_gets_its_documented_request(serve):
         ("openai", "https://host/v1/", "https://host/v1/chat/completions"),
         ("openai", "https://host/v1/chat/completions", "https://host/v1/chat/completions"),
         ("anthropic", "https://host", "https://host/v1/messages"),
-        ("ollama", "http://host:11434", "http://host:11434/v1/chat/completions"),
+        ("ollama", "http://host:11434", "http://host:11434/api/chat"),
+        ("ollama", "http://host:11434/v1", "http://host:11434/api/chat"),
+        ("ollama", "https://host/api", "https://host/api/chat"),
+        ("vllm", "http://host:8000", "http://host:8000/v1/chat/completions"),
         ("azure", "https://host/", "https://host/openai/v1/chat/completions"),
         ("azure", "https://host/d?api-version=1", "https://host/d/chat/completions?api-version=1"),
     ],
@@ -104,6 +107,34 @@ def test_a_server_of_your_own_needs_no_key_and_gets_nobody_elses(serve, monkeypa
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     assert outcome(Judge(model, base_url=endpoint.url)).status == "passed"
     assert "Authorization" not in endpoint.requests[0].headers
+
+
+def test_ollama_is_told_not_to_cut_the_text(serve):
+    endpoint = serve()
+    judge = endpoint.judge("ollama/m", temperature=0, max_tokens=9, extra_body={"options": {"num_ctx": 8192}})
+    result = outcome(judge)
+    assert (result.status, result.usage.input_tokens, result.usage.output_tokens) == ("passed", 100, 10)
+    body = endpoint.requests[0].body
+    assert body["truncate"] is body["shift"] is body["stream"] is False
+    assert body["options"] == {"num_ctx": 8192, "temperature": 0, "num_predict": 9}
+
+
+def test_openrouter_is_told_not_to_cut_the_text(serve):
+    endpoint = serve()
+    assert outcome(endpoint.judge("openrouter/meta/llama")).status == "passed"
+    assert endpoint.requests[0].body["plugins"] == [{"id": "context-compression", "enabled": False}]
+
+
+def test_thinking_that_is_counted_only_in_the_total_is_recorded():
+    body = b'{"choices": [{}], "usage": {"prompt_tokens": 10, "completion_tokens": 2, "total_tokens": 50}}'
+    assert PROVIDERS["gemini"].wire.reply(body).usage.output_tokens == 40
+
+
+def test_a_worker_never_sends_the_providers_key_to_a_gateway_that_has_its_own(serve, monkeypatch):
+    endpoint = serve()
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    error = outcome(pickle.loads(pickle.dumps(endpoint.judge(api_key="the-gateways-key")))).error
+    assert error.kind == "judge_key" and "credential=" in error.message and not endpoint.requests
 
 
 def test_the_environment_can_say_everything(serve, monkeypatch):
@@ -175,6 +206,7 @@ def test_a_pickled_judge_reads_its_own_key(serve, monkeypatch):
     pickled = pickle.dumps(judged)
     assert KEY.encode() not in pickled
     monkeypatch.setenv("OPENAI_API_KEY", "the-workers-key")
+    monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
     assert pickle.loads(pickled).score("Hi.").passed and copy.deepcopy(judged).score("Hi.").passed
     assert [each.headers["Authorization"][7:] for each in endpoint.requests] == [KEY, "the-workers-key", KEY]
     assert pickle.loads(pickled).as_evaluation().fingerprint == judged.as_evaluation().fingerprint

@@ -42,12 +42,13 @@ class HttpModel:
         api_key: str | None,
         credential: str | None,
         timeout: float,
+        temperature: float | None,
         max_tokens: int | None,
-        settings: dict[str, Any],
+        extra_body: dict[str, Any],
     ) -> None:
         self.model, self.timeout = model, timeout
         self.provider, self.name = find_provider(model, base_url is not None)
-        self.settings = settings | ({self.provider.max_tokens_field: max_tokens} if max_tokens else {})
+        self.settings = self.provider.settings(temperature, max_tokens, extra_body)
         self._key_variables = self.provider.key_variables
         if credential is not None:
             self._key_variables = (f"EVALMESH_CREDENTIAL_{credential.upper().replace('-', '_')}",)
@@ -59,7 +60,16 @@ class HttpModel:
         self._latest: tuple[object, HttpLine] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_api_key": None, "_latest": None}  # Workers read their own key.
+        return vars(self) | {"_api_key": self._api_key and "", "_latest": None}  # Workers read their own key.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._api_key == "" and self._is_gateway():
+            self._key_variables = ()  # It had a key of its own, and must not be sent the provider's.
+
+    def _is_gateway(self) -> bool:
+        home = self.provider.needs_key and (self._url_in_environment() or self.provider.base_url)
+        return bool(home and self._base_url and self._base_url.rstrip("/") != home.rstrip("/"))
 
     def fingerprint_settings(self) -> object:
         base_url = self._current_base_url()
@@ -97,8 +107,10 @@ class HttpModel:
     def _checked_key(self, key: str) -> str:
         key = key.strip()
         if self._needs_key and not key:
-            advice = f"Set {self._key_variables[0]}" if self._key_variables else "Use credential="
-            raise errors.BadKey(f"There is no key for {self.model}. {advice} where the evaluation runs.")
+            advice = "api_key= is not sent to workers, so use credential=."
+            if self._key_variables:
+                advice = f"Set {self._key_variables[0]} where the evaluation runs."
+            raise errors.BadKey(f"There is no key for {self.model}. {advice}")
         if not (key.isascii() and key.isprintable()):
             raise errors.BadKey(f"The key for {self.model} holds a line break or a character outside ASCII.")
         return key

@@ -27,10 +27,28 @@ _NO_CREDIT = _any(
     "billing_hard_limit",
     "credit balance is too low",
     "specified [a-z ]{0,20}usage limits",
+    "(key|budget) limit exceeded",
+)
+_DAILY_QUOTA = _any("PerDayPerProject", "free-models-per-day")  # Gemini's and OpenRouter's.
+_UNUSABLE = _any(
+    "location is not supported", "developer instruction is not enabled", "system role not supported"
 )
 _NO_MODEL = _any("model_not_found", "not a valid model", "invalid model", "unknown model")
-_FILTERED = _any("content_filter", "content_policy", "content management policy", "flagged", "moderation")
-_TOO_LONG = _any("context.(length|size|window)", "too long", "request too large")
+_FILTERED = _any(
+    "content_filter",
+    "content_policy",
+    "content management policy",
+    "flagged",
+    "moderation",
+    "request blocked",
+)
+_TOO_LONG = _any(
+    "context.(length|size|window)",
+    "too long",
+    "request too large",
+    "maximum model length",
+    "input token count",
+)
 _SCHEMA = _any("response.format", "json.schema", "output.(config|format)", "structured.output")
 _RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')  # Gemini's, in place of a header.
 
@@ -40,7 +58,7 @@ def classify(
 ) -> errors.JudgeError:
     """Return the error for an answer that is no completion. `settings` are the fields that the user set."""
     complaint = _complaint(body)
-    said = " ".join(str(complaint.get("message") or body).split())[:300] or "(no text)"
+    said = " ".join((_message(complaint) or body).split())[:300] or "(no text)"
     clues = f"{complaint.get('code')} {complaint.get('type')} {complaint.get('param')} {said}"
     if status == 200 and isinstance(code := complaint.get("code"), int):
         status = code  # OpenRouter has sent its headers by the time that a provider fails.
@@ -59,6 +77,8 @@ def classify(
         )
     if status >= 500 or status in (408, 409):
         return error(errors.Unavailable, "is failing")
+    if status == 402 and wait is not None:  # OpenRouter: the requests under way have reserved the credit.
+        return error(errors.Throttled, "keeps refusing requests as too many for its credit")
     if status == 402 or _NO_CREDIT.search(clues):
         return error(errors.NoCredit, "has no credit left")
     if status == 401 or (status == 400 and _BAD_KEY.search(clues)):
@@ -66,6 +86,8 @@ def classify(
     if status == 413 or _TOO_LONG.search(clues):
         return error(errors.Rejected, "finds the text too long")
     if status == 429:
+        if _DAILY_QUOTA.search(body):
+            return error(errors.NoCredit, "has no quota left today")
         if wait is not None and wait > MAX_RETRY_AFTER:
             return error(errors.NoCredit, f"has no quota left for the next {wait:,.0f} s")
         return error(errors.Throttled, "keeps refusing requests as too many")
@@ -75,6 +97,8 @@ def classify(
         return error(errors.Refused, "refused to read the text")
     if status == 403 and complaint:  # A bare page comes from a firewall, which may dislike only this text.
         return error(errors.BadKey, "does not allow this key")
+    if _UNUSABLE.search(clues):
+        return error(errors.Misconfigured, "cannot serve as a judge")
     if _SCHEMA.search(clues):
         return error(errors.SchemaRejected, "rejected the request")
     if status in (405, 407) or any(name in clues for name in settings):
@@ -92,6 +116,13 @@ def _complaint(body: str) -> dict[str, Any]:
     if isinstance(found, dict):
         found = found.get("error", found)
     return found if isinstance(found, dict) else {"message": found}
+
+
+def _message(complaint: dict[str, Any]) -> str:
+    """OpenRouter says only "Provider returned error", and keeps that provider's words apart."""
+    metadata = complaint.get("metadata")
+    raw = metadata.get("raw") if isinstance(metadata, dict) else None
+    return ": ".join(str(part) for part in (complaint.get("message"), raw) if part)
 
 
 def _retry_after(headers: Mapping[str, str], body: str) -> float | None:

@@ -62,21 +62,30 @@ class Judge:
             raise ValueError("Pass api_key= or credential=, not both.")
         if not isinstance(api_key, str | None) or not isinstance(credential, str | None):
             raise TypeError("api_key and credential must be text.")
-        settings = {**(extra_body or {}), **({} if temperature is None else {"temperature": temperature})}
+        settings = dict(extra_body or {})
         if taken := [name for name in _OURS if name in settings]:
             raise ValueError(f"extra_body cannot set {', '.join(taken)}.")
         encode(settings)
 
         self._source: HttpModel | FunctionModel
         if callable(model):
-            if settings or any(each is not None for each in (base_url, api_key, credential, max_tokens)):
+            if settings or any(
+                each is not None for each in (base_url, api_key, credential, temperature, max_tokens)
+            ):
                 raise ValueError(
                     "A function makes its own requests, so it takes no URL, key or model settings."
                 )
             self._source = FunctionModel(model, timeout_seconds)
         else:
             self._source = HttpModel(
-                _model_name(model), base_url, api_key, credential, timeout_seconds, max_tokens, settings
+                _model_name(model),
+                base_url,
+                api_key,
+                credential,
+                timeout_seconds,
+                temperature,
+                max_tokens,
+                settings,
             )
             max_concurrency = max_concurrency or self._source.provider.max_concurrency
         self.model, self.max_retries = self._source.model, max_retries

@@ -1,11 +1,19 @@
 """Where each provider is, how it is spoken to, and which variables hold its address and key."""
 
 import re
+from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
 
-from evalmesh.judges.wire import AzureChatCompletions, ChatCompletions, Messages, Wire
+from evalmesh.judges.wire import (
+    AzureChatCompletions,
+    ChatCompletions,
+    Messages,
+    OllamaChat,
+    OpenRouterChatCompletions,
+    Wire,
+)
 
 _SECRET_IN_QUERY = re.compile(r"(^|&)[^=&]*(key|token|secret|sig|code)[^=&]*=", re.IGNORECASE)
 
@@ -19,7 +27,19 @@ class Provider(msgspec.Struct, frozen=True):
     bare_host_path: str = ""
     """Where the API is, under an address that has no path."""
     max_tokens_field: str = "max_tokens"
+    sampling_field: str | None = None
+    """The object that holds the temperature and the token limit, if the request itself does not."""
     max_concurrency: int | None = None
+
+    def settings(
+        self, temperature: float | None, max_tokens: int | None, extra_body: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Return the fields that the user's options add to each request."""
+        given = {"temperature": temperature, self.max_tokens_field: max_tokens}
+        sampling = {name: value for name, value in given.items() if value is not None}
+        if sampling and self.sampling_field:
+            return extra_body | {self.sampling_field: {**extra_body.get(self.sampling_field, {}), **sampling}}
+        return extra_body | sampling
 
     def url(self, base_url: str) -> str:
         """Return where requests go."""
@@ -33,8 +53,8 @@ class Provider(msgspec.Struct, frozen=True):
         if "@" in parts.netloc or _SECRET_IN_QUERY.search(parts.query):
             raise ValueError("A judge's base URL must not hold a secret. Use api_key= or credential=.")
         path = parts.path.rstrip("/").removesuffix(self.wire.path) or self.bare_host_path
-        if self.wire.path.startswith("/v1/"):
-            path = path.removesuffix("/v1")
+        if self.wire.path != ChatCompletions.path:  # The others start at the server's root.
+            path = path.removesuffix("/v1").removesuffix("/api" if self.wire.path == OllamaChat.path else "")
         return parts._replace(path=path + self.wire.path, fragment="").geturl()
 
 
@@ -59,10 +79,19 @@ PROVIDERS = {
     "gemini": Provider(
         "https://generativelanguage.googleapis.com/v1beta/openai", None, ("GEMINI_API_KEY", "GOOGLE_API_KEY")
     ),
-    "openrouter": Provider("https://openrouter.ai/api/v1", None, ("OPENROUTER_API_KEY",)),
+    "openrouter": Provider(
+        "https://openrouter.ai/api/v1", None, ("OPENROUTER_API_KEY",), wire=OpenRouterChatCompletions()
+    ),
     # Ollama answers a few requests at a time, and the rest would time out in its queue.
     "ollama": Provider(
-        "http://localhost:11434", None, ("OLLAMA_API_KEY",), False, bare_host_path="/v1", max_concurrency=4
+        "http://localhost:11434",
+        None,
+        ("OLLAMA_API_KEY",),
+        needs_key=False,
+        wire=OllamaChat(),
+        max_tokens_field="num_predict",
+        sampling_field="options",
+        max_concurrency=4,
     ),
     "vllm": Provider("http://localhost:8000", None, ("VLLM_API_KEY",), False, bare_host_path="/v1"),
     "compatible": Provider(needs_key=False),

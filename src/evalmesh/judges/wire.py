@@ -1,4 +1,4 @@
-"""The requests and replies of OpenAI's chat completions and of Anthropic's Messages API."""
+"""The requests and replies of OpenAI's chat completions, Anthropic's Messages API and Ollama's chat."""
 
 from typing import Any, Literal, Protocol
 
@@ -7,6 +7,7 @@ import msgspec
 from evalmesh.core.errors import Usage
 
 Schema = dict[str, Any]
+Ending = Literal["complete", "cut_off", "refused"]
 
 
 class Reply(msgspec.Struct, gc=False):
@@ -14,7 +15,7 @@ class Reply(msgspec.Struct, gc=False):
 
     text: str
     usage: Usage | None = None
-    ending: Literal["complete", "cut_off", "refused"] = "complete"
+    ending: Ending = "complete"
 
 
 class Wire(Protocol):
@@ -56,6 +57,12 @@ class _Choice(msgspec.Struct, gc=False):
 class _ChatUsage(msgspec.Struct, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    total_tokens: int | None = None
+
+    def total(self) -> Usage:
+        read = self.prompt_tokens or 0
+        # Gemini counts its thinking only in the total.
+        return Usage(read, max(self.completion_tokens or 0, (self.total_tokens or 0) - read))
 
 
 class _Completion(msgspec.Struct, gc=False):
@@ -82,9 +89,9 @@ class ChatCompletions:
         if not completion.choices or completion.choices[0].finish_reason == "error":
             raise ValueError("no completion")
         choice, used = completion.choices[0], completion.usage
-        usage = Usage(used.prompt_tokens or 0, used.completion_tokens or 0) if used else None
-        reply = Reply(choice.message.refusal or _text_of(choice.message.content), usage)
-        if choice.message.refusal or choice.finish_reason == "content_filter":
+        reply = Reply(choice.message.refusal or _text_of(choice.message.content), used and used.total())
+        # Gemini adds its reason to the word.
+        if choice.message.refusal or (choice.finish_reason or "").startswith("content_filter"):
             reply.ending = "refused"
         elif choice.finish_reason == "length":
             reply.ending = "cut_off"
@@ -94,6 +101,36 @@ class ChatCompletions:
 class AzureChatCompletions(ChatCompletions):
     def headers(self, key: str) -> dict[str, str]:
         return {"api-key": key}
+
+
+class OpenRouterChatCompletions(ChatCompletions):
+    def request(self, system: str, user: str, schema: Schema | None) -> dict[str, Any]:
+        # Left on, this drops the middle of a text that is too long for a small model.
+        uncut = {"plugins": [{"id": "context-compression", "enabled": False}]}
+        return super().request(system, user, schema) | uncut
+
+
+class _OllamaReply(msgspec.Struct, gc=False):
+    message: _ChatMessage
+    done_reason: str | None = None
+    prompt_eval_count: int = 0
+    eval_count: int = 0
+
+
+class OllamaChat(ChatCompletions):
+    """Ollama's own API. Its OpenAI-style one cuts a long prompt short, and cannot be told not to."""
+
+    path = "/api/chat"
+    _decode_own = msgspec.json.Decoder(_OllamaReply).decode
+
+    def request(self, system: str, user: str, schema: Schema | None) -> dict[str, Any]:
+        body = {"messages": chat(system, user), "stream": False, "truncate": False, "shift": False}
+        return body if schema is None else body | {"format": schema}
+
+    def reply(self, body: bytes) -> Reply:
+        said = self._decode_own(body)
+        ending: Ending = "cut_off" if said.done_reason == "length" else "complete"
+        return Reply(_text_of(said.message.content), Usage(said.prompt_eval_count, said.eval_count), ending)
 
 
 class _MessageUsage(msgspec.Struct, gc=False):
