@@ -131,10 +131,6 @@ async def fragile_later(n, how=None):
     return _misbehave(n, how)
 
 
-def pid(n):
-    return os.getpid()
-
-
 def opens_a_span(n):
     from opentelemetry.sdk.trace import TracerProvider
 
