@@ -146,6 +146,13 @@ def test_the_environment_can_say_everything(serve, monkeypatch):
     assert early.score("Hi.").passed and evaluate("coherence", output="Hi.").passed
 
 
+def test_a_key_given_as_a_credential_is_refused_and_not_quoted():
+    with pytest.raises(ValueError, match="looks like a key") as raised:
+        Coherence("openai/gpt-4o", KEY)
+    assert KEY[-8:] not in str(raised.value).lower()
+    Coherence("openai/gpt-4o", "customersupportteam-production-2027")
+
+
 def test_a_credential_never_falls_back_to_the_usual_key(serve, monkeypatch):
     endpoint = serve()
     for name, value in endpoint.env.items():

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
@@ -26,6 +27,7 @@ MAX_THROTTLES = 10
 """For one request, while the endpoint accepts others."""
 
 _OURS = ("model", "messages", "system", "stream")
+_LIKE_A_KEY = re.compile(r"(?=[a-z]*\d)[a-z\d]{16}", re.IGNORECASE)
 
 
 class Judge:
@@ -62,6 +64,11 @@ class Judge:
             raise ValueError("Pass api_key= or credential=, not both.")
         if not isinstance(api_key, str | None) or not isinstance(credential, str | None):
             raise TypeError("api_key and credential must be text.")
+        if credential and _LIKE_A_KEY.search(credential):  # Errors and jobs show a credential's name.
+            raise ValueError(
+                "credential= looks like a key. It takes a name, such as 'team-a' for the key in "
+                "EVALMESH_CREDENTIAL_TEAM_A. To pass the key itself, use Judge(model, api_key=...)."
+            )
         settings = dict(extra_body or {})
         if taken := [name for name in _OURS if name in settings]:
             raise ValueError(f"extra_body cannot set {', '.join(taken)}.")

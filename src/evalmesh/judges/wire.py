@@ -89,7 +89,8 @@ class ChatCompletions:
         if not completion.choices or completion.choices[0].finish_reason == "error":
             raise ValueError("no completion")
         choice, used = completion.choices[0], completion.usage
-        reply = Reply(choice.message.refusal or _text_of(choice.message.content), used and used.total())
+        usage = used.total() if used else None
+        reply = Reply(choice.message.refusal or _text_of(choice.message.content), usage)
         # Gemini adds its reason to the word.
         if choice.message.refusal or (choice.finish_reason or "").startswith("content_filter"):
             reply.ending = "refused"
