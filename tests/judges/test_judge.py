@@ -146,6 +146,14 @@ def test_the_environment_can_say_everything(serve, monkeypatch):
     assert early.score("Hi.").passed and evaluate("coherence", output="Hi.").passed
 
 
+def test_check_finds_a_missing_key_without_a_request(serve):
+    endpoint = serve()
+    endpoint.judge().check()
+    with pytest.raises(JudgeError, match="OPENAI_API_KEY"):
+        endpoint.judge(api_key=None).check()
+    assert not endpoint.requests
+
+
 def test_a_key_given_as_a_credential_is_refused_and_not_quoted():
     with pytest.raises(ValueError, match="looks like a key") as raised:
         Coherence("openai/gpt-4o", KEY)

@@ -121,6 +121,10 @@ class Judge:
     def fingerprint_settings(self) -> object:
         return self._source
 
+    def check(self) -> None:
+        """Raise `JudgeError` if this process lacks the key or the address. Nothing is sent."""
+        self._source.line()
+
     async def ask(self, question: Question, material: Mapping[str, object]) -> Verdict:
         """Return the verdict on the material, whose parts are named texts or structured values.
 
