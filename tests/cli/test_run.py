@@ -242,3 +242,40 @@ def test_the_usual_path_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in process.communicate()[1].splitlines()}
     assert process.returncode == 0 and "sqlalchemy" in imported
     assert not imported & {"alembic", "scipy", "numpy", "aiohttp", "opentelemetry", "rich"}
+
+
+def test_a_mapped_right_answer_is_the_column_though_the_output_has_that_key(evalmesh):
+    Path("bot.py").write_text("def bot(inputs):\n    return {'response': 'no'}")
+    options = "--task", "bot.py:bot", "--check", "exact_match", "--map", "expected=response", "--json"
+    metric = evalmesh("run", "rows.jsonl", *options).json["evaluations"]["exact_match"]
+    assert (metric["passed"], metric["failed"]) == (1, 3)
+
+
+def test_no_check_is_left_out_unseen(evalmesh):
+    more = """
+def size(response):
+    size = len(response)
+    return size
+
+def depth(response):
+    return response.startswith("a") and depth(response[1:])
+"""
+    Path("evals.py").write_text(EVALS + more)
+    done = evalmesh(*RUN, "--json")
+    assert list(done.json["evaluations"]) == ["refund", "length", "size", "depth"]
+    assert "uses words: taken for a helper" in done.err
+
+
+def test_a_child_process_does_not_spoil_the_json():
+    Path("evals.py").write_text("import os\ndef loud(response):\n    return os.system('echo noise') == 0")
+    out, err = start(*RUN, "--json").communicate()
+    assert json.loads(out)["rows"] == 4 and "noise" in err
+
+
+@pytest.mark.parametrize(
+    "settings, cause", [("", "No judge"), (":model=openai/x,credential=unset", "no key")]
+)
+def test_a_judge_without_a_model_or_key_saves_no_run(evalmesh, settings, cause):
+    done = evalmesh("run", "rows.jsonl", "--check", f"conciseness{settings}")
+    assert done.status == 2 and cause in done.err
+    assert evalmesh("runs", "--json").json == []

@@ -1,6 +1,7 @@
 import pytest
 
 from evalmesh import custom_eval, simple_eval
+from evalmesh.agents import ToolTrajectory
 from evalmesh.evaluators import Contains, ExactMatch, RegexSearch
 from evalmesh.experiments import BindingError, Experiment, evaluate
 
@@ -116,3 +117,31 @@ def test_a_function_of_the_whole_record_that_lacks_a_field_stops_the_run():
 def test_recorded_outputs_are_scored_without_a_task():
     run = evaluate([{**ITEM, "outputs": "A"}], evaluators=[ExactMatch(), lambda a, b, c: a == c["answer"]])
     assert [each.passed for each in run.summary.metrics] == [1, 1]
+
+
+def test_the_output_is_never_held_against_itself():
+    mapping = {"expected": "answer"}
+    saved = evaluate(
+        [ITEM | {"outputs": {"answer": "B"}}], evaluators=[ExactMatch()], score_fn_kwargs_mapping=mapping
+    )
+    assert saved.summary.metrics[0].failed == 1
+    with pytest.raises(BindingError, match="expected_outputs"):
+        bindings(lambda answer, expected_text: True, {"answer": "B"}, expected_text="answer")
+
+
+@pytest.mark.parametrize("key", ["invocations", "expected_invocations"])
+def test_expected_invocations_come_from_the_expected_outputs(key):
+    turns = [{"intermediate_steps": {"tool_calls": [{"name": "find"}]}}]
+    item = {"inputs": {"question": "Q"}, "expected_outputs": {key: turns, "answer": "A"}}
+    assert bindings(ToolTrajectory(), {"invocations": turns}, item) == {
+        "invocations": "outputs.invocations",
+        "expected_invocations": f"expected_outputs.{key}",
+    }
+
+
+def test_an_empty_first_output_does_not_fail_the_rest():
+    items = [ITEM | {"inputs": {"n": n}} for n in range(3)]
+    run = evaluate(
+        items, lambda inputs: {"reply": "A"} if inputs["n"] else None, [ExactMatch()], max_workers=1
+    )
+    assert run.summary.metrics[0].passed == 2

@@ -135,3 +135,12 @@ def test_a_file_that_is_no_export_is_refused(tmp_path):
     (tmp_path / "rows.jsonl").write_text('{"response": "good"}\n')
     with pytest.raises(ValueError, match="not what `evalmesh export` writes"):
         compare("rows.jsonl", answers(["good"]))
+
+
+def test_a_column_that_changes_with_the_answer_hides_no_regression():
+    def run(bad):
+        endings = [("bad", "length")] * bad + [("good", "stop")] * (30 - bad)
+        rows = [{"question": n, "response": a, "finish_reason": b} for n, (a, b) in enumerate(endings)]
+        return evaluate(rows, evaluators=[good])
+
+    assert compare(run(0), run(10)).regressions

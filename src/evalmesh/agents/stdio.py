@@ -13,7 +13,7 @@ from evalmesh.agents.protocol import EvalInput, EvalResult, EvalStatus
 
 
 def serve(function: Callable[[EvalInput], object]) -> None:
-    with _stdout_to_ourselves() as stdout:
+    with stdout_to_ourselves() as stdout:
         given = _read_input()
         try:
             result = _call(function, given)
@@ -70,7 +70,7 @@ def _fail(message: str) -> NoReturn:
 
 
 @contextlib.contextmanager
-def _stdout_to_ourselves() -> Iterator[TextIO]:
+def stdout_to_ourselves() -> Iterator[TextIO]:
     """Send what anything else prints to stderr."""
     stdout: TextIO = sys.stdout
     if stdout is not sys.__stdout__:  # A test has replaced it.

@@ -1,19 +1,21 @@
 """Load what `--evals`, `--check`, `--task` and `--model` name, alike for a run and for a worker."""
 
-import ast
 import copy
 import inspect
 import json
 import os
 import re
+import symtable
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from importlib.util import decode_source
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from evalmesh.cli.exits import say
 from evalmesh.core.authoring import Evaluator
 from evalmesh.core.evaluation import Evaluation, to_evaluation, to_evaluations
 from evalmesh.core.loading import LoadedFile, load_file
@@ -164,10 +166,9 @@ def _chosen(file: LoadedFile, task: Task | None) -> list[object]:
         if not isinstance(members["EVALS"], list | tuple) or not members["EVALS"]:
             raise ValueError(f"EVALS in {path.name} must be a list of one or more evaluations.")
         return list(members["EVALS"])
-    nodes = ast.walk(ast.parse(path.read_bytes()))
-    used = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+    used = _globals_used(symtable.symtable(decode_source(path.read_bytes()), path.name, "exec"))
     plain = [each for each in file.functions() if each is not task and inspect.signature(each).parameters]
-    found: dict[object, object] = {}
+    found: dict[object, Evaluation] = {}
     for name, each in members.items():
         is_evaluation = hasattr(type(each), "as_evaluation")
         if name[0] != "_" and (
@@ -177,4 +178,16 @@ def _chosen(file: LoadedFile, task: Task | None) -> list[object]:
             found[evaluation.name, id(evaluation.source)] = evaluation  # One with a fallback comes later.
     if not found:
         raise ValueError(f"{path.name} defines no evaluations. List them in it, as EVALS = [...].")
+    running = {getattr(each.function, "__name__", None) for each in found.values()}
+    helpers = [each.__name__ for each in plain if each.__name__ in used - running and each.__name__[0] != "_"]
+    if helpers:
+        say(
+            f"{path.name} itself uses {', '.join(helpers)}: taken for a helper. To choose, set EVALS = [...]."
+        )
     return list(found.values())
+
+
+def _globals_used(scope: symtable.SymbolTable) -> set[str]:
+    """A local variable of the same name is no use of a function, and neither is its call to itself."""
+    used = {each.get_name() for each in scope.get_symbols() if each.is_global() and each.is_referenced()}
+    return used.union(*(_globals_used(inner) - {inner.get_name()} for inner in scope.get_children()))

@@ -1,14 +1,14 @@
 """Carry out a new run or a resumed one, report it, and hold it against its gates."""
 
 import math
-import sys
-from contextlib import ExitStack, redirect_stdout
+from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
 
+from evalmesh.agents.stdio import stdout_to_ourselves
 from evalmesh.cli.checks import load_for_run
 from evalmesh.cli.exits import Exit, say
 from evalmesh.cli.invocation import Invocation
@@ -23,6 +23,7 @@ from evalmesh.experiments.connection import current_store
 from evalmesh.experiments.export import exporter
 from evalmesh.experiments.results import Experiment
 from evalmesh.experiments.runner import Trial, run_trial
+from evalmesh.experiments.sides import Side
 from evalmesh.experiments.tables import names_wanted, open_file
 from evalmesh.experiments.tasks import Task
 from evalmesh.store.types import ItemStatus, Run, Summary
@@ -32,30 +33,36 @@ if TYPE_CHECKING:
 
 
 def execute(asked: Invocation, name: str | None, earlier: Run | None, as_json: bool) -> None:
-    with ExitStack() as stack:
-        if as_json:  # What the user's code prints must not spoil the JSON.
-            stack.enter_context(redirect_stdout(sys.stderr))
-        trial, store = _trial(asked, name, earlier), current_store()
-        baseline = None if asked.baseline is None else as_side(asked.baseline)
-        if baseline is not None and not Path(str(asked.baseline)).is_file():
-            trial.details["command"]["baseline"] = baseline.origin.id  # "latest" means another run later on.
-        if asked.out is not None:
-            write = stack.enter_context(exporter(asked.out, protected=[*asked.inputs(), store.location]))
-        experiment = Experiment(store, run_trial(store, trial))
-        if asked.out is not None:
-            write(store, experiment.run)
-    if not as_json:
-        print(experiment, flush=True)
-    comparison = None if baseline is None else compare(baseline, experiment, asked.key, asked.ignore)
-    if as_json:
-        print_json(experiment.stats | ({"comparison": comparison.to_dict()} if comparison else {}))
-    elif comparison:
-        print(f"\n{comparison}", flush=True)
+    # What the user's code prints, or the programs that it starts, must not spoil the JSON.
+    with stdout_to_ourselves() if as_json else nullcontext() as stdout:
+        experiment, baseline = _run(asked, name, earlier)
+        if not as_json:
+            print(experiment, flush=True)
+        comparison = None if baseline is None else compare(baseline, experiment, asked.key, asked.ignore)
+        if as_json:
+            compared = {"comparison": comparison.to_dict()} if comparison else {}
+            print_json(experiment.stats | compared, stdout)
+        elif comparison:
+            print(f"\n{comparison}", flush=True)
     statuses = [
         _error_status(experiment, asked.max_error_rate),
         _pass_status(experiment.summary, asked.min_pass_rate),
     ]
     raise typer.Exit(max(*statuses, comparison_status(comparison) if comparison else Exit.DONE))
+
+
+def _run(asked: Invocation, name: str | None, earlier: Run | None) -> tuple[Experiment, Side | None]:
+    """Return the finished run, and its baseline."""
+    trial, store = _trial(asked, name, earlier), current_store()
+    baseline = None if asked.baseline is None else as_side(asked.baseline)
+    if baseline is not None and not Path(str(asked.baseline)).is_file():
+        trial.details["command"]["baseline"] = baseline.origin.id  # "latest" means another run later on.
+    protected = [*asked.inputs(), store.location]
+    with nullcontext() if asked.out is None else exporter(asked.out, protected) as write:
+        run = run_trial(store, trial)
+        if write is not None:
+            write(store, run)
+    return Experiment(store, run), baseline
 
 
 def _trial(asked: Invocation, name: str | None, earlier: Run | None) -> Trial:

@@ -1,7 +1,7 @@
 """What commands say to other programs: JSON, and a comparison's exit status."""
 
 import json
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 import msgspec
 
@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from evalmesh.experiments.comparison import Comparison
 
 
-def print_json(value: object) -> None:
+def print_json(value: object, file: TextIO | None = None) -> None:
     # As ASCII, which is the same in any terminal's encoding and holds no control character.
-    print(json.dumps(msgspec.json.decode(msgspec.json.encode(value))), flush=True)
+    print(json.dumps(msgspec.json.decode(msgspec.json.encode(value))), file=file, flush=True)
 
 
 def comparison_status(comparison: "Comparison") -> Exit:

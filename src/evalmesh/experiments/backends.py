@@ -25,6 +25,10 @@ class Placement(msgspec.Struct, frozen=True):
     max_workers: int | None = None
     timeout_seconds: float | None = None
 
+    @property
+    def on_threads(self) -> bool:
+        return self.backend in (None, "threads")
+
 
 class _TaskApart(Backend):
     """Gives the task threads and a bound of its own, yet lets one rate limit cover it and the rest."""
@@ -44,7 +48,7 @@ def open_backend(placement: Placement, task: Evaluation | None) -> Iterator[Back
     workers, timeout = placement.max_workers, placement.timeout_seconds
     try:
         backend = resolve(placement.backend, owned, max_workers=workers, timeout_seconds=timeout)
-        if task is not None and placement.backend in (None, "threads"):
+        if task is not None and placement.on_threads:
             for_task = resolve(None, owned, max_workers=workers or TASK_CALLS, timeout_seconds=timeout)
             backend = _TaskApart(task, for_task, backend)
         if placement.resilience is not None:

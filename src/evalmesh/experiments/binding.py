@@ -68,6 +68,11 @@ class Binder:
     def how_to_map(self, name: str) -> str:
         if self._cli:
             return f"Say which to use, with --map {name}=COLUMN."
+        if self._has_task and holds_expected(name):
+            return (
+                f"In score_fn_kwargs_mapping, map {name!r} to a function of the item, "
+                "such as lambda item: item['expected_outputs'][KEY]."
+            )
         what = "a key of the task's output" if self._has_task else "a field"
         return f"In score_fn_kwargs_mapping, map {name!r} to {what}, or to a function of the item."
 

@@ -134,7 +134,9 @@ def describe_comparison(comparison: "Comparison") -> str:
             lines += [f"  and {len(positions) - LISTED:,} more"] * (len(positions) > LISTED)
     lines += ["", *comparison.notes]
     if comparison.paired_by == "inputs" and comparison.only_baseline and comparison.only_candidate:
-        lines.append("An item whose inputs differ has no partner. To pair such items, give a --key.")
+        lines.append(
+            "An item whose inputs differ has no partner. To allow a column to differ, use --ignore COLUMN."
+        )
     for pair in comparison.changed_inputs[:1]:
         was, now = (side.items_at([at])[at].inputs for side, at in zip((old, new), pair, strict=True))
         names = [

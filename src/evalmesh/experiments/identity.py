@@ -18,6 +18,7 @@ _ANSWERS = {"answer", "completion", "generation", "invocations", "output", "outp
 _ANSWERS |= {"ragresponse", "reply", "response"}
 _ABOUT_THE_ANSWER = re.compile(
     r"model(name|id|version)?|(latency|duration|elapsed|cost)(ms|s|usd)?|\w*tokens|timestamp|createdat|(run|trace|span)id"
+    r"|(finish|stop)reason|toolcalls|reasoning|rating|score"
 )
 _QUESTIONS = {"context", "input", "inputs", "prompt", "query", "question", "retrieveddocuments", "userquery"}
 

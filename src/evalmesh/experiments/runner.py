@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from evalmesh.core.errors import EvalError
 from evalmesh.core.evaluation import Evaluation
 from evalmesh.core.fingerprint import fingerprint
 from evalmesh.core.plain import clean_text
@@ -59,6 +60,7 @@ def run_trial(store: Store, trial: Trial) -> Run:
             raise ValueError("The dataset has no items.")
         binder = Binder(trial.evaluations, trial.mapping, snapshot.layout, task is not None, trial.from_cli)
         run = _describe(trial, snapshot)
+        _check_judges(trial)
         with open_backend(trial.placement, task.evaluation if task else None) as backend:
             token = _claim(store, run, trial.resume, snapshot)
             began = monotonic()
@@ -79,6 +81,19 @@ def run_trial(store: Store, trial: Trial) -> Run:
                 raise
             run.status, run.seconds = RunStatus.COMPLETED, run.seconds + monotonic() - began
             return store.update_run(run, token)
+
+
+def _check_judges(trial: Trial) -> None:
+    """Refuse a new run whose judge has no model or key. On an engine, only the workers could tell."""
+    if trial.resume is not None or not trial.placement.on_threads:
+        return
+    for evaluation in trial.evaluations:
+        if main_parameter(evaluation) is not None and evaluation.fallback is None:
+            try:
+                if judge := getattr(evaluation.source, "judge", None):
+                    judge.check()
+            except EvalError as error:
+                raise ValueError(f"{evaluation.name}: {error}") from None
 
 
 def _hides(trial: Trial) -> Callable[[str], bool]:

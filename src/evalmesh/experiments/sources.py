@@ -35,6 +35,8 @@ class Source(msgspec.Struct, frozen=True):
     section: str = ""
     key: str | None = None
     function: Callable[[dict[str, Any]], Any] | None = None
+    unwrap: bool = False
+    """A dict of one key gives its value, so that a score does not depend on which output came first."""
 
     def __str__(self) -> str:
         if self.function is not None:
@@ -46,6 +48,8 @@ class Source(msgspec.Struct, frozen=True):
         function, key, section = self.function, self.key, attrgetter(self.section)
         if function is not None:
             return lambda item: function(_sections(item))
+        if self.unwrap:
+            return lambda item: _only_value(section(item))
         if key is None:
             return ground_truths if self.section == "expected_outputs" else section
         return lambda item: found.get(key, ABSENT) if type(found := section(item)) is dict else ABSENT
@@ -77,22 +81,29 @@ class Offer:
             return Source("outputs")
         if name == "expected" and len(expected) == 1:
             return Source("expected_outputs", next(iter(expected)))
-        return self._find(name, "inputs", "extras")
+        if source := self._find(name, "inputs", "extras"):
+            return source
+        key = name.removeprefix("expected_")
+        return Source("expected_outputs", key) if key != name and key in expected else None
 
     def by_key(self, parameter: str, key: str) -> Source | None:
         """Resolve a key that the user mapped a parameter to."""
+        only_output = self._has_task and not self._columns
+        # The output often has the right answer's key too, and would always match itself.
+        if holds_expected(parameter) and key in self._keys["expected_outputs"]:
+            return None if only_output else Source("expected_outputs", key)
         if key == "output" and self._has_outputs and key not in self._output_keys:
             return Source("outputs")
-        if self._has_task and not self._columns:
+        if only_output:
             return self._find(key)
-        expected = ["expected_outputs"] if holds_expected(parameter) or (self._columns and self._flat) else []
+        expected = ["expected_outputs"] if self._columns and self._flat else []
         return self._find(key, *expected, "inputs", "extras", "metadata")
 
     def main_text(self) -> Source | None:
         """The task's string, or its only value."""
         if len(self._output_keys) == 1:
             return Source("outputs", self._output_keys[0])
-        return Source("outputs") if self._is_value else None
+        return Source("outputs", unwrap=True) if self._is_value else None
 
     def only_input(self) -> Source | None:
         names = [name for name in self._keys["inputs"] if name.lower() != "id"]
@@ -113,6 +124,10 @@ class Offer:
         if key in self._output_keys:
             return Source("outputs", key)
         return next((Source(section, key) for section in sections if key in self._keys[section]), None)
+
+
+def _only_value(value: Any) -> Any:
+    return next(iter(value.values())) if type(value) is dict and len(value) == 1 else value
 
 
 def _sections(item: Item) -> dict[str, Any]:
