@@ -145,3 +145,15 @@ def test_an_empty_first_output_does_not_fail_the_rest():
         items, lambda inputs: {"reply": "A"} if inputs["n"] else None, [ExactMatch()], max_workers=1
     )
     assert run.summary.metrics[0].passed == 2
+
+
+def test_a_datapoint_and_an_optional_ground_truth_are_filled_in():
+    def function(datapoint):
+        return [datapoint.get("inputs", {}).get("question"), datapoint["ground_truth"]]
+
+    def check(outputs, inputs, ground_truth=None):
+        return outputs == ["Q", {"answer": "A"}] and ground_truth == {"answer": "A"}
+
+    dataset = [{"inputs": {"question": "Q"}, "ground_truth": {"answer": "A"}}]
+    assert evaluate(function, dataset, [check]).summary.metrics[0].passed == 1
+    assert evaluate(dataset, lambda datapoint: datapoint).data["outputs"] == [{"question": "Q"}]

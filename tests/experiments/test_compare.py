@@ -144,3 +144,9 @@ def test_a_column_that_changes_with_the_answer_hides_no_regression():
         return evaluate(rows, evaluators=[good])
 
     assert compare(run(0), run(10)).regressions
+
+
+def test_a_small_change_is_not_printed_as_none():
+    report = str(compare(answers(["good"] * 4000), answers(["bad"] + ["good"] * 3999)))
+    assert "99.975%" in report and "-0.025%" in report
+    assert "Q0 -> bad" in report

@@ -127,7 +127,8 @@ def test_a_diff_shortens_what_is_the_same():
 
 
 def test_rounding_hides_neither_a_failure_nor_a_small_score():
-    assert [formats.percent(each) for each in (0.99999, 1, 0.00001)] == ["99.9%", "100%", "0.1%"]
+    assert [formats.percent(each) for each in (0.99999, 1, 0.00001)] == ["99.9990%", "100%", "0.0010%"]
+    assert formats.points(0.0002) == "+0.020"
     assert [formats.score(each) for each in (0.00004, 0, 1234.5, 1e300)] == [
         "4e-05",
         "0.00",

@@ -83,7 +83,10 @@ class Binder:
         wanted = parameters_of(evaluation)
         bound = {name: source for name in wanted if (source := self._resolve(evaluation, name, offer))}
         missing = [name for name in wanted if name not in bound and (wanted[name] or name in self._mapping)]
-        if missing and (positional := self._by_position(evaluation, bound, offer)):
+        lacks_truths = self.layout.keys["expected_outputs"] and any(
+            map(holds_expected, wanted.keys() - bound)
+        )
+        if (missing or lacks_truths) and (positional := self._by_position(evaluation, bound, offer)):
             return positional
         if missing:
             raise self._unbound(evaluation, missing, offer)

@@ -1,9 +1,11 @@
 """Runs and comparisons as plain text."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from evalmesh.experiments.identity import as_text
+from evalmesh.experiments.items import holds_expected
 from evalmesh.experiments.terminal import printable, table
 from evalmesh.store.base import Store
 from evalmesh.store.types import (
@@ -169,7 +171,9 @@ def _item_label(item: Item, key: str, ignored: Sequence[str]) -> str:
     value = item.field(key)
     name = f"item {item.position + 1}" if value is None else f"{key} {printable(as_text(value), 40)}"
     inputs = {name: each for name, each in item.inputs.items() if name != key and name not in ignored}
-    return f"{name}: {printable(' | '.join(map(as_text, (inputs or item.inputs).values())), 80)}"
+    answers = [each for name, each in item.inputs.items() if name in ignored and not holds_expected(name)]
+    parts = inputs.values(), answers if item.outputs is None else [item.outputs]
+    return f"{name}: " + " -> ".join(printable(" | ".join(map(as_text, part)), 60) for part in parts if part)
 
 
 def _metric_cells(metric: MetricSummary) -> tuple[str, ...]:
@@ -253,7 +257,13 @@ def _number(value: float | None) -> str:
 def _percent(rate: float | None) -> str:
     if rate is None:
         return "n/a"
-    return f"{min(rate, 0.999) if rate < 1 else rate:.1%}"  # Only a clean sweep reads as 100%.
+    return f"{rate:.{percent_places(rate)}%}"
+
+
+def percent_places(rate: float) -> int:
+    """Enough decimals that only none reads as 0%, and only all as 100%."""
+    gap = round(min(abs(rate), abs(1 - abs(rate))), 12)
+    return 1 if gap >= 0.0005 or not gap else -1 - math.floor(math.log10(gap))
 
 
 def _plural(word: str, count: int) -> str:

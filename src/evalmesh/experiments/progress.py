@@ -34,5 +34,5 @@ def progress_bar(run: Run, shown: bool) -> Iterator[Callable[[int], None]]:
                 due = monotonic() + LINE_SECONDS
                 print(f"Run {run.id}: {done:,} of {run.total:,} items", file=sys.stderr, flush=True)
 
-        advance(0)
+        advance(run.summary.done)
         yield advance

@@ -62,6 +62,7 @@ class Task:
         self.evaluation = task_evaluation(function)
         self.name = self.evaluation.name.removeprefix("task:")
         order = ["inputs", "ground_truths"] if takes_truths else ["inputs", "extras", "metadata"]
+        self._offered = _ARGUMENTS | ({"datapoint": _datapoint} if takes_truths else {})
         self._positional: list[Callable[[DatasetItem], Any]] = []
         self._named: dict[str, Callable[[DatasetItem], Any]] = {}
         self.bindings: dict[str, str] = {}
@@ -79,7 +80,7 @@ class Task:
             return
         in_line = kind is not parameter.KEYWORD_ONLY and place == len(self._positional)
         required = default is parameter.empty
-        if name in _ARGUMENTS:
+        if name in self._offered:
             source = name
         elif in_line and place < len(order) and (required or not place or default in (None, {})):
             source = order[place]
@@ -89,13 +90,17 @@ class Task:
             return
         self.bindings[name] = source
         if in_line:
-            self._positional.append(_ARGUMENTS[source])
+            self._positional.append(self._offered[source])
         else:
-            self._named[name] = _ARGUMENTS[source]
+            self._named[name] = self._offered[source]
 
     def record(self, item: Item) -> Record:
         named = {name: read(item) for name, read in self._named.items()} if self._named else {}
         return {"arguments": encode(([read(item) for read in self._positional], named)).decode()}
+
+
+def _datapoint(item: DatasetItem) -> dict[str, Any]:
+    return {"inputs": item.inputs, "ground_truth": ground_truths(item), "metadata": item.metadata}
 
 
 def settle_task(item: Item, outcome: Outcome) -> None:

@@ -6,6 +6,8 @@ from urllib.parse import quote
 
 import msgspec
 
+from evalmesh.experiments.display import percent_places
+
 MISSING = "\N{EN DASH}"
 LONGEST_TEXT = 100_000
 """Of one value on a page. Exports hold all of it."""
@@ -34,14 +36,16 @@ def signed(value: float | None) -> str:
 
 def points(change: float | None) -> str:
     """A change in a rate, in percentage points."""
-    return f"{100 * change:+.1f}".replace("-", "\N{MINUS SIGN}") if change else signed(change)
+    if not change:
+        return signed(change)
+    return f"{100 * change:+.{percent_places(change)}f}".replace("-", "\N{MINUS SIGN}")
 
 
 def percent(share: float | None) -> str:
     """One failure in a million must not read as 100%."""
     if share is None:
         return MISSING
-    return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.001), 0.999):.1%}"
+    return f"{share:.0%}" if share in (0, 1) else f"{share:.{percent_places(share)}%}"
 
 
 def duration(milliseconds: float) -> str:
