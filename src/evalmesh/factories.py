@@ -23,26 +23,25 @@ class QueueOptions(Options, total=False):
     on_full: Literal["reject", "wait"]
 
 
+class BackgroundOptions(QueueOptions, total=False):
+    max_workers: int | None
+    timeout_seconds: float | None
+
+
 def blocking_evaluator(*evals: object, **options: Unpack[Options]) -> FrameworkEvaluator:
     """Score on the caller's thread."""
     return FrameworkEvaluator(evals, ExecutionMode.BLOCKING, **options)
 
 
 def async_evaluator(
-    *evals: object,
-    max_workers: int | None = None,
-    timeout_seconds: float | None = None,
-    backend: Backend | str | None = None,
-    **options: Unpack[QueueOptions],
+    *evals: object, backend: Backend | str | None = None, **options: Unpack[BackgroundOptions]
 ) -> FrameworkEvaluator:
     """Score in the background, on threads unless told otherwise."""
-    owned: list[Backend] = []
-    backend = resolve(backend, owned, max_workers=max_workers, timeout_seconds=timeout_seconds)
-    return FrameworkEvaluator(evals, ExecutionMode.NON_BLOCKING, backend, owns=owned, **options)
+    return FrameworkEvaluator(evals, ExecutionMode.NON_BLOCKING, backend, **options)
 
 
 def distributed_evaluator(
-    *evals: object, backend: Backend | str, **options: Unpack[QueueOptions]
+    *evals: object, backend: Backend | str, **options: Unpack[BackgroundOptions]
 ) -> FrameworkEvaluator:
     """Score on Celery, Ray or Temporal."""
     return FrameworkEvaluator(evals, ExecutionMode.DISTRIBUTED, backend, **options)

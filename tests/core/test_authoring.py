@@ -104,6 +104,7 @@ def test_a_model_is_a_record(make_evaluator, kind):
         (lambda: blocking_evaluator(bare, max_pending=5), "no queue"),
         (lambda: blocking_evaluator(bare).run("text"), "mapping"),
         (lambda: async_evaluator(bare, max_workers=0), "max_workers"),
+        (lambda: evalmesh.distributed_evaluator(bare, backend="threads", timeout_seconds=0), "above 0"),
         (lambda: async_evaluator(bare, sample_rate=2), "sample_rate"),
         (lambda: async_evaluator(bare, on_full="drop"), "on_full"),
         (lambda: async_evaluator(bare, backend="kafka://user:secret@host"), "no backend 'kafka'"),

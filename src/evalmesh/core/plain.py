@@ -28,7 +28,7 @@ def fields_of(value: object) -> dict[str, Any] | None:
         import dataclasses
 
         names = [field.name for field in dataclasses.fields(value)]  # type: ignore[arg-type]
-    if names:
+    if names or isinstance(value, msgspec.Struct):
         return {name: getattr(value, name) for name in names}
     if hasattr(type(value), "model_fields"):
         return dict(value)  # type: ignore[call-overload, no-any-return]

@@ -30,6 +30,8 @@ from evalmesh.runner.handle import EvaluatorResult
 from evalmesh.runner.stream import BatchStream
 from evalmesh.runner.window import Deliver, Window
 
+MAX_PENDING = 100_000
+
 _SAMPLED_OUT = "The record was not sampled."
 _OVERLOADED = ErrorInfo("overloaded", "The queue is full. Raise max_pending, or set on_full='wait'.")
 _random = random.SystemRandom().random  # Unaffected by the host's seed, and by a fork.
@@ -50,10 +52,12 @@ class FrameworkEvaluator:
         mode: ExecutionMode | str = ExecutionMode.BLOCKING,
         backend: Backend | str | None = None,
         *,
+        max_workers: int | None = None,
+        timeout_seconds: float | None = None,
         fail_fast: bool = False,
         on_result: OnResult | None = None,
         sample_rate: float = 1.0,
-        max_pending: int = 100_000,
+        max_pending: int = MAX_PENDING,
         on_full: Literal["reject", "wait"] = "reject",
         capture_content: bool = False,
         owns: Sequence[Backend] = (),
@@ -71,12 +75,14 @@ class FrameworkEvaluator:
         if on_result is not None and (not callable(on_result) or inspect.iscoroutinefunction(on_result)):
             raise TypeError("on_result must be a plain function of the record and its batch.")
         check_count("max_pending", max_pending)
-        if self._blocking and (backend is not None or on_full != "reject" or max_pending != 100_000):
-            raise ValueError("Blocking mode has no backend and no queue. Use async_evaluator for those.")
+        queueing = (backend, max_workers, timeout_seconds, max_pending, on_full)
+        if self._blocking and queueing != (None, None, None, MAX_PENDING, "reject"):
+            raise ValueError("Blocking mode has no backend, no queue and no timeout. Use async_evaluator.")
         if self.mode is ExecutionMode.DISTRIBUTED and backend is None:
             raise ValueError("Distributed mode needs a backend, such as 'celery+redis://localhost:6379/0'.")
         self._owned = list(owns)
-        self.backend = InlineBackend() if self._blocking else resolve(backend, self._owned)
+        settings = {"max_workers": max_workers, "timeout_seconds": timeout_seconds}
+        self.backend = InlineBackend() if self._blocking else resolve(backend, self._owned, **settings)
         self.sample_rate, self._wait_for_room = sample_rate, on_full == "wait"
         self._dispatcher = Dispatcher(self.evaluations, self.backend, fail_fast)
         self._direct = self._blocking and not fail_fast and not self._dispatcher.has_fallbacks
