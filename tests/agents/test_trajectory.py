@@ -64,3 +64,17 @@ def test_nothing_to_compare_with_is_never_a_pass(expected, status, message):
 def test_an_unknown_match_is_refused():
     with pytest.raises(ValueError, match="exact, in_order, any_order"):
         ToolTrajectory("fuzzy")
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        {"intermediateSteps": {"toolCalls": [{"name": "find"}]}},
+        {"intermediate_data": {"tool_uses": [{"name": "find"}]}},
+        {"intermediate_steps": {"toolCalls": [{"name": "find"}]}},
+        {"intermediate_steps": {"tool_calls": [{"name": "find", "input": {"id": 1}}]}},
+    ],
+)
+def test_expected_calls_under_another_name_are_not_read_as_none(steps):
+    with pytest.raises(ValueError, match="belong in"):
+        ToolTrajectory().score([{"user_content": "Q"}], [{"user_content": "Q", **steps}])

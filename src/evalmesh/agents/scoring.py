@@ -13,6 +13,8 @@ from evalmesh.core.outcome import Score, ScoreStatus
 from evalmesh.core.plain import encode
 
 _TURN_FIELDS = frozenset(InvocationData.__struct_fields__)
+_MISPLACED_CALLS = {"toolcalls", "tooluses", "intermediatesteps", "intermediatedata"}
+_MISPLACED_ARGS = {"arguments", "input", "parameters"}
 _VERDICTS = {EvalStatus.PASSED: True, EvalStatus.FAILED: False, None: None}
 
 
@@ -73,9 +75,10 @@ def _check_shape(turn: dict[str, Any]) -> None:
         hint = ". Convert chat messages with invocations_from_messages" if "role" in turn else ""
         raise ValueError(f"one has none of user_content, intermediate_steps and final_response{hint}")
     steps = turn.get("intermediate_steps", {})
-    if "tool_calls" not in steps and ("tool_calls" in turn or "tool_uses" in steps):
+    others = {name.replace("_", "").lower() for name in (*turn, *steps) if name != "intermediate_steps"}
+    if "tool_calls" not in steps and others & _MISPLACED_CALLS:
         raise ValueError("a turn's calls belong in intermediate_steps.tool_calls")
-    if any("arguments" in call and "args" not in call for call in steps.get("tool_calls", ())):
+    if any("args" not in call and call.keys() & _MISPLACED_ARGS for call in steps.get("tool_calls", ())):
         raise ValueError("a tool call's arguments belong in args")
 
 
