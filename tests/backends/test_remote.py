@@ -145,6 +145,7 @@ def test_a_url_spells_a_config(url, config):
         ("celery+redis://h?qeue=a", "cannot set 'qeue'"),
         ("celery+redis://h?ca_file=a.pem", "need a rediss"),
         ("celery+redis://h?max_workers=many", "max_workers"),
+        ("celery+redis://h:secret/0", "port"),
         ("ray://head", "HOST:PORT"),
         ("temporal://h/ns?api_key=secret", "cannot set 'api_key'"),
         ("temporal://me:secret@h/ns", "HOST:PORT"),

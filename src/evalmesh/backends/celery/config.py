@@ -25,6 +25,10 @@ class CeleryConfig(EngineConfig, frozen=True, kw_only=True):
             if url is not None and not is_supported(url):
                 starts = ", ".join(f"{scheme}://" for scheme in SCHEMES[:4])
                 raise ValueError(f"{name} must start with one of {starts}, not {without_password(url)!r}.")
+            try:
+                urlsplit(url or "").port  # noqa: B018
+            except ValueError:
+                raise ValueError(f"The port in {name} is not a number from 0 to 65535.") from None
         if (self.ca_file or self.cert_file or self.key_file) and not self.tls_for(self.broker_url):
             raise ValueError("ca_file, cert_file and key_file need a rediss:// or amqps:// broker.")
 

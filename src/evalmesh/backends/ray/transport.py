@@ -20,6 +20,7 @@ from evalmesh.backends.remote.transport import Events, Parcel, Transport
 from evalmesh.core.evaluation import Evaluation
 
 _LOOK_SECONDS = 0.4
+_TRIES_TO_START = 3  # A Ray Client server sometimes fails to start a session.
 
 
 class _Driver:
@@ -66,6 +67,7 @@ class RayTransport(Transport):
         self._config, self._events = config, events
         self._shipped: WeakKeyDictionary[Evaluation, tuple[str, bytes]] = WeakKeyDictionary()
         self._driver: _Driver | None = None
+        self._failed_starts = 0
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._watcher = threading.Thread(target=self._watch_for_ever, name="evalmesh-ray", daemon=True)
@@ -121,4 +123,6 @@ class RayTransport(Transport):
                 return
             if address:
                 check_listening(address)
-        raise ConnectionError(driver.failure)
+        self._failed_starts = self._failed_starts + 1 if driver.actors is None else _TRIES_TO_START
+        if self._failed_starts >= _TRIES_TO_START:
+            raise ConnectionError(driver.failure)

@@ -32,7 +32,10 @@ class Registry:
         if loaded := self._loaded.get((wanted.name, wanted.fingerprint)):
             return self._bound.setdefault(wanted, loaded.bound_as(wanted.binding))
         if wanted.name in self.names:
-            message = f"The worker has other code or settings for {wanted.name}, so it needs a restart."
+            message = (
+                f"The worker has other code or settings for {wanted.name}. Restart it after an edit, and "
+                "give it the caller's judge model and base URL."
+            )
             return ErrorInfo("stale_evaluation", message, fatal=True)
         message = (
             f"The worker has no evaluation named {wanted.name}. It has: {', '.join(self.names) or 'none'}. "
