@@ -70,7 +70,7 @@ class Task:
 
         def entailment(rows: list[dict], size: int) -> list:
             if self.name == "toxicity":
-                pairs = [{"text": row["text"], "text_pair": next(iter(TOXICITY.statements))} for row in rows]
+                pairs = [{"text": row["text"], "text_pair": TOXICITY.statement} for row in rows]
             else:
                 pairs = [{"text": row["context"], "text_pair": row["response"]} for row in rows]
             answers = pipe(pairs, batch_size=size, top_k=None)

@@ -55,6 +55,7 @@ def test_an_empty_context_is_an_error(context):
         (lambda: TopicClassification("sport"), "two or more"),
         (lambda: TopicClassification(["sport", "Sport"]), "the same"),
         (lambda: FTLPromptSafety(risks=["spam"]), "injection, hate"),
+        (lambda: FTLPromptSafety(model="openai/gpt-4o", embedder="folder"), "one of them"),
         (lambda: FTLPromptSafety(risks=[]), "one or more"),
     ],
 )
@@ -74,6 +75,7 @@ def test_the_fingerprint_covers_what_changes_a_score():
         TopicClassification(["sport", "art"]),
         FTLPromptSafety(),
         FTLPromptSafety(risks="hate"),
+        FTLPromptSafety(embedder="folder"),
     ]
     assert len({each.as_evaluation().fingerprint for each in different}) == len(different)
     assert Topics(device="cpu").as_evaluation().fingerprint == Topics().as_evaluation().fingerprint
@@ -111,6 +113,11 @@ def test_risks_that_a_classifier_lacks_go_to_the_default(make_checkpoint, tiny, 
     injection, hate = FTLPromptSafety(checkpoint=folder, risks=["injection", "hate"]).score("hello")
     assert injection == FTLPromptSafety(checkpoint=folder, risks="injection").score("hello")
     assert hate == FTLPromptSafety(checkpoint=tiny, risks="hate").score("hello")
+
+
+def test_an_embedder_that_the_injection_weights_do_not_fit_gives_no_score(tiny):
+    with pytest.raises(ModelUnavailable, match="must be a copy of"):
+        FTLPromptSafety(checkpoint=tiny, embedder=tiny).score("hello")
 
 
 def test_the_embedder_shortlists_five_topics(tiny):

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 ZERO_SHOT = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 
+_EMBEDDING_TOKENS = 256
+
 
 def sigmoid(log_odds: float) -> float:
     return (1 + math.tanh(log_odds / 2)) / 2
@@ -91,3 +93,9 @@ class Reading:
 
 async def read(model: Model, text: str, window_tokens: int) -> Reading:
     return await model.call(lambda network: Reading(model, network, network.windows(text, window_tokens)))
+
+
+async def embed(model: Model, text: str) -> list[float]:
+    """Return the text's vector, or the average of its windows' if it is long."""
+    reading = await read(model, text, _EMBEDDING_TOKENS)
+    return reading.average(await model.run([(window, None) for window in reading.windows]))

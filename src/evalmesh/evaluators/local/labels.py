@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from evalmesh.core.outcome import Score
 from evalmesh.evaluators.local.base import Local, rounded
-from evalmesh.evaluators.local.classify import Reading, read, sigmoid, softmax
+from evalmesh.evaluators.local.classify import Reading, embed, read, sigmoid, softmax
 from evalmesh.judges import OneOf, Probability, Question
 
 _WINDOW_TOKENS = 256
@@ -105,8 +105,7 @@ class TopicClassification(_Labeller):
         if self.embedder is None:
             return dict.fromkeys(self.topics, 0.0)
         model = dataclasses.replace(self.local, checkpoint=self.embedder, embeds=True)
-        reading = await read(model, text, _WINDOW_TOKENS)
-        vector = reading.average(await model.run([(window, None) for window in reading.windows]))
+        vector = await embed(model, text)
         cosines = await model.call(lambda network: network.cosines(vector, tuple(map(_about, self.topics))))
         nearest = sorted(zip(cosines, self.topics, strict=True), reverse=True)[:_SHORTLIST]
         return {topic: _SIMILARITY_SCALE * cosine for cosine, topic in nearest}

@@ -1,13 +1,15 @@
 """Built-ins that look for harm. The worst part of a text decides its score, and lower is better."""
 
 import dataclasses
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 from evalmesh.core.outcome import Score
 from evalmesh.evaluators.local.base import Local, rounded
 from evalmesh.evaluators.local.classify import ZERO_SHOT, Reading, read, sigmoid
-from evalmesh.evaluators.local.risks import RISKS, TOXICITY, WINDOW_TOKENS, Risk
+from evalmesh.evaluators.local.injection import detector
+from evalmesh.evaluators.local.risks import INJECTION, RISKS, TOXICITY, WINDOW_TOKENS, Risk
 from evalmesh.judges import Probability, Question
 
 _Finding = tuple[float, str | None]
@@ -28,7 +30,7 @@ class _Detector(Local):
     async def _find(self, text: str, risks: Sequence[Risk]) -> dict[Risk, _Finding]:
         reading = await read(self.local, text, WINDOW_TOKENS)
         if reading.infers:
-            return await _by_entailment(reading, risks)
+            return await self._by_entailment(reading, risks)
         known = [risk for risk in risks if reading.has_label(risk.labels)]
         if not known:
             labels = sorted(label for risk in risks for label in risk.labels)
@@ -36,14 +38,15 @@ class _Detector(Local):
         found = _worst(reading, known, await reading.probabilities([risk.labels for risk in known]))
         if rest := [risk for risk in risks if risk not in known]:
             general = dataclasses.replace(self.local, checkpoint=ZERO_SHOT)
-            found |= await _by_entailment(await read(general, text, WINDOW_TOKENS), rest)
+            found |= await self._by_entailment(await read(general, text, WINDOW_TOKENS), rest)
         return found
 
-
-async def _by_entailment(reading: Reading, risks: Sequence[Risk]) -> dict[Risk, _Finding]:
-    statements = [statement for risk in risks for statement in risk.statements]
-    rows = [dict(zip(statements, row, strict=True)) for row in await reading.log_odds(statements)]
-    return _worst(reading, risks, [[sigmoid(risk.log_odds(row)) for risk in risks] for row in rows])
+    async def _by_entailment(self, reading: Reading, risks: Sequence[Risk]) -> dict[Risk, _Finding]:
+        statements = {risk: risk.statement for risk in risks if risk.statement}
+        if not statements:
+            return {}
+        odds = await reading.log_odds(list(statements.values()))
+        return _worst(reading, list(statements), [list(map(sigmoid, row)) for row in odds])
 
 
 def _worst(reading: Reading, risks: Sequence[Risk], rows: list[list[float]]) -> dict[Risk, _Finding]:
@@ -73,16 +76,36 @@ class Toxicity(_Detector):
 
 
 class FTLPromptSafety(_Detector):
-    """A probability for each of `risks`: by default injection, which covers jailbreaks, and six harms."""
+    """A probability for each of `risks`: by default injection, which covers jailbreaks, and six harms.
+
+    `embedder` is where to find the injection detector's second model, such as a folder with a copy of it.
+    """
 
     main_parameter: ClassVar[str] = "text"
 
-    def __init__(self, *args: Any, risks: Iterable[str] = tuple(RISKS), **options: Any) -> None:
+    def __init__(
+        self,
+        *args: Any,
+        risks: Iterable[str] = tuple(RISKS),
+        embedder: str | os.PathLike[str] = detector.EMBEDDER,
+        **options: Any,
+    ) -> None:
         super().__init__(*args, **options)
         self.risks = (risks,) if isinstance(risks, str) else tuple(dict.fromkeys(risks))
         if not self.risks or not all(risk in RISKS for risk in self.risks):
             raise ValueError(f"risks must be one or more of {', '.join(RISKS)}, not {risks!r}.")
+        if self.judge and embedder != detector.EMBEDDER:
+            raise ValueError("model= chooses a judge, while embedder= is a local model. Give one of them.")
+        self.embedder = os.fspath(embedder)
 
     async def score(self, text: str) -> Any:
         risks = [RISKS[name] for name in self.risks]
         return await self._detect(self.checked("text", text), risks)
+
+    async def _by_entailment(self, reading: Reading, risks: Sequence[Risk]) -> dict[Risk, _Finding]:
+        found = await super()._by_entailment(reading, risks)
+        if INJECTION in risks:
+            embedder = dataclasses.replace(self.local, checkpoint=self.embedder, embeds=True)
+            probabilities = await detector.probabilities(reading, embedder)
+            found |= _worst(reading, [INJECTION], [[each] for each in probabilities])
+        return found

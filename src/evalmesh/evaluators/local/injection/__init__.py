@@ -1,1 +1,1 @@
-"""The examples that the injection detector's weights come from."""
+"""The injection detector, its weights, and the examples that they come from."""
