@@ -279,3 +279,13 @@ def test_a_judge_without_a_model_or_key_saves_no_run(evalmesh, settings, cause):
     done = evalmesh("run", "rows.jsonl", "--check", f"conciseness{settings}")
     assert done.status == 2 and cause in done.err
     assert evalmesh("runs", "--json").json == []
+
+
+def test_a_resume_in_a_shell_without_the_model_keeps_the_verdicts(evalmesh, monkeypatch):
+    with Endpoint() as endpoint:
+        for name, value in endpoint.env.items():
+            monkeypatch.setenv(name, value)
+        assert evalmesh("run", "rows.jsonl", "--check", "conciseness").status == 0
+        monkeypatch.delenv("EVALMESH_MODEL")
+        assert evalmesh("resume", "latest").status == 2
+    assert evalmesh("show", "latest", "--json").json["evaluations"]["conciseness"]["passed"] == 4

@@ -60,7 +60,7 @@ def run_trial(store: Store, trial: Trial) -> Run:
             raise ValueError("The dataset has no items.")
         binder = Binder(trial.evaluations, trial.mapping, snapshot.layout, task is not None, trial.from_cli)
         run = _describe(trial, snapshot)
-        _check_judges(trial)
+        _check_judges(trial, run)
         with open_backend(trial.placement, task.evaluation if task else None) as backend:
             token = _claim(store, run, trial.resume, snapshot)
             began = monotonic()
@@ -83,17 +83,19 @@ def run_trial(store: Store, trial: Trial) -> Run:
             return store.update_run(run, token)
 
 
-def _check_judges(trial: Trial) -> None:
-    """Refuse a new run whose judge has no model or key. On an engine, only the workers could tell."""
-    if trial.resume is not None or not trial.placement.on_threads:
+def _check_judges(trial: Trial, run: Run) -> None:
+    """Refuse a judge with no model or key before a run is saved, or its earlier verdicts are dropped."""
+    if not trial.placement.on_threads:  # Only the workers could tell.
         return
-    for evaluation in trial.evaluations:
-        if main_parameter(evaluation) is not None and evaluation.fallback is None:
-            try:
-                if judge := getattr(evaluation.source, "judge", None):
-                    judge.check()
-            except EvalError as error:
-                raise ValueError(f"{evaluation.name}: {error}") from None
+    unchanged = {step.fingerprint for step in trial.resume.evaluations} if trial.resume else set()
+    for evaluation, step in zip(trial.evaluations, run.evaluations, strict=True):
+        if step.fingerprint in unchanged or evaluation.fallback or main_parameter(evaluation) is None:
+            continue
+        try:
+            if judge := getattr(evaluation.source, "judge", None):
+                judge.check()
+        except EvalError as error:
+            raise ValueError(f"{evaluation.name}: {error}") from None
 
 
 def _hides(trial: Trial) -> Callable[[str], bool]:
