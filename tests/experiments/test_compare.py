@@ -137,13 +137,25 @@ def test_a_file_that_is_no_export_is_refused(tmp_path):
         compare("rows.jsonl", answers(["good"]))
 
 
-def test_a_column_that_changes_with_the_answer_hides_no_regression():
+@pytest.mark.parametrize("column", ["finish_reason", "notes"])
+def test_a_column_that_changes_with_the_answer_hides_no_regression(column):
     def run(bad):
         endings = [("bad", "length")] * bad + [("good", "stop")] * (30 - bad)
-        rows = [{"question": n, "response": a, "finish_reason": b} for n, (a, b) in enumerate(endings)]
+        rows = [{"question": n, "response": a, column: b} for n, (a, b) in enumerate(endings)]
         return evaluate(rows, evaluators=[good])
 
-    assert compare(run(0), run(10)).regressions
+    run(0).export("baseline.jsonl")
+    assert compare(run(0), run(10)).regressions and compare("baseline.jsonl", run(10)).regressions
+
+
+def test_a_question_that_repeats_is_not_enough_to_pair_by():
+    def run(*tickets):
+        return evaluate(
+            [{"prompt": "P", "ticket": each, "response": "good"} for each in tickets], evaluators=[good]
+        )
+
+    comparison = compare(run(1, 2, 3), run(4, 2, 1))
+    assert (comparison.only_baseline, comparison.only_candidate) == ([2], [0])
 
 
 def test_a_small_change_is_not_printed_as_none():

@@ -8,6 +8,8 @@ import msgspec
 
 from evalmesh.experiments.changes import MetricChange, measure
 from evalmesh.experiments.display import describe_comparison
+from evalmesh.experiments.identity import is_question
+from evalmesh.experiments.items import holds_expected
 from evalmesh.experiments.pairing import Pair, Pairing, pair
 from evalmesh.experiments.results import Experiment
 from evalmesh.experiments.sides import FileSide, SavedSide, Side
@@ -89,6 +91,8 @@ def compare(
                 fields = ", ".join(side.summary.fields)
                 raise ValueError(f"No item of run {side.origin.id} has {key!r}. They have: {fields}.")
     pairing = pair(before, after, chosen, old.content_digest == new.content_digest != "")
+    if pairing.by == "inputs" and pairing.only_baseline and pairing.only_candidate:
+        pairing, answers = _by_question(old, new, chosen, answers, pairing)
     total = max(side.summary.total for side in sides)
     metrics = _changes(old, new, before, after, pairing, 2 * len(pairing.partners) >= total)
     return Comparison(
@@ -116,6 +120,23 @@ def as_side(given: Reference) -> Side:
             return FileSide(name)
         given = Experiment.get(name)
     return SavedSide(given.store, given.run)
+
+
+def _by_question(
+    old: Side, new: Side, key: str, answers: set[str], found: Pairing
+) -> tuple[Pairing, set[str]]:
+    """Pair by the question alone, if that tells all the items apart and pairs more of them.
+
+    Beside an answer, any other column may describe it, and would leave just the changed answers unpaired.
+    """
+    others = {name for side in (old, new) for name in side.summary.fields if not is_question(name)}
+    if others <= answers or all(map(holds_expected, {*old.origin.answer_fields, *new.origin.answer_fields})):
+        return found, answers
+    before, after = tables = [side.table(key, answers | others) for side in (old, new)]
+    if any(len(set(table.inputs_digests)) < len(table.inputs_digests) for table in tables):
+        return found, answers
+    wider = pair(before, after, key, same_content=False)
+    return (wider, answers | others) if len(wider.partners) > len(found.partners) else (found, answers)
 
 
 def _changes(

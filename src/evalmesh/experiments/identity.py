@@ -42,6 +42,10 @@ def identify(item: DatasetItem, key: str, answers: Collection[str]) -> tuple[int
     return 0 if value is None or value == "" else digest(as_text(value)), digest(inputs) if inputs else 0
 
 
+def is_question(column: str) -> bool:
+    return fold(column) in _QUESTIONS
+
+
 def answer_fields(
     evaluations: Sequence[Evaluation], mapping: KwargsMapping, layout: Layout, has_task: bool
 ) -> list[str]:
