@@ -15,8 +15,9 @@ def eventually(condition, seconds=20):
 def run_script(source, folder, seconds=60):
     script = folder / "script.py"
     script.write_text(textwrap.dedent(source))
+    quiet = ["-W", "ignore:This process"]  # From 3.12, Python warns of any fork that has threads.
     done = subprocess.run(
-        [sys.executable, script], cwd=folder, capture_output=True, text=True, timeout=seconds
+        [sys.executable, *quiet, script], cwd=folder, capture_output=True, text=True, timeout=seconds
     )
     assert done.returncode == 0, done.stderr
     return done

@@ -131,7 +131,7 @@ def test_a_fault_is_an_error_and_never_a_score(code, kind, message):
     result = outcome(python(code))
     assert (result.error.kind, result.value.score) == (kind, None)
     assert message in result.error.message
-    assert len(result.error.message) < 5000 and code not in result.error.message
+    assert len(result.error.message) < 5000 and sys.executable not in result.error.message
 
 
 @pytest.mark.parametrize("code", ["", "import sys; sys.stderr.write('x' * 10**6); sys.stdin.read()"])

@@ -171,3 +171,13 @@ def test_a_key_error_from_elsewhere_is_not_a_missing_field():
         blocking_evaluator(simple_eval("env", lambda _: os.environ["NOT_SET_ANYWHERE"])).run({"a": 1}).batch
     )
     assert batch.results[0].error.kind == "exception"
+
+
+def test_a_key_that_an_exception_quotes_is_left_out(monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", "sk-0123456789")
+
+    def check(x):
+        raise RuntimeError(f"{os.environ['SHOP_API_KEY']} was refused")
+
+    batch = blocking_evaluator(check).run({"x": 1}).batch
+    assert "0123456789" not in repr(batch) and "[SHOP_API_KEY] was refused" in repr(batch)

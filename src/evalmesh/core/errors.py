@@ -1,6 +1,8 @@
 """Exceptions that evaluations raise, and errors as the data that travels and is stored."""
 
 import math
+import os
+import re
 from typing import Any
 
 import msgspec
@@ -9,6 +11,8 @@ from evalmesh.core.plain import clean_text, to_plain
 
 MAX_TEXT = 20_000
 MAX_FRAMES = 30
+
+_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$|^EVALMESH_CREDENTIAL_")
 
 # The code or the record is at fault, so another attempt would end the same way.
 _PERMANENT = (
@@ -117,7 +121,7 @@ def describe(error: BaseException) -> ErrorInfo:
     if isinstance(error, EvalError):
         return ErrorInfo(
             error.kind,
-            _bounded(str(error)),
+            _bounded(_without_secrets(str(error)) if error.kind == EvalError.kind else str(error)),
             kind.__name__,
             bases,
             retryable=error.retryable,
@@ -135,10 +139,10 @@ def describe(error: BaseException) -> ErrorInfo:
     summary = traceback.TracebackException.from_exception(error, limit=-MAX_FRAMES)
     return ErrorInfo(
         "exception",
-        _bounded(f"{kind.__name__}: {summary}".removesuffix(": ")),
+        _bounded(_without_secrets(f"{kind.__name__}: {summary}".removesuffix(": "))),
         kind.__name__,
         bases,
-        _bounded("".join(summary.format())),
+        _bounded(_without_secrets("".join(summary.format()))),
         retryable=wait is not None or _may_pass(error),
         retry_after=wait,
     )
@@ -161,6 +165,14 @@ def _seconds(value: Any) -> float | None:
     except (TypeError, ValueError):
         return None
     return seconds if 0 <= seconds < math.inf else None
+
+
+def _without_secrets(text: str) -> str:
+    """Clients quote keys in their errors, and errors are logged, stored and exported."""
+    for name in filter(_SECRET_VARIABLE.search, os.environ):
+        if len(value := os.environ.get(name, "")) >= 8:
+            text = text.replace(value, f"[{name}]")
+    return text
 
 
 def _bounded(text: str) -> str:

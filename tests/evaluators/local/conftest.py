@@ -47,3 +47,11 @@ def make_checkpoint(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny(make_checkpoint):
     return make_checkpoint()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Whatever makes a checkpoint needs torch, which the quick suite does without."""
+    for item in items:
+        if "make_checkpoint" in item.fixturenames:
+            item.add_marker("models")
