@@ -7,10 +7,9 @@ from time import monotonic
 from typing import Any
 
 from evalmesh.core.batch import BatchEvalResult
-from evalmesh.runner.window import Window
+from evalmesh.runner.window import LOOK_SECONDS, Window
 
 _BREATHE_SECONDS = 0.005
-_LOOK_SECONDS = 0.05  # A backend may make room without a job ending, as when records wait for a retry.
 
 
 class BatchStream:
@@ -79,7 +78,7 @@ def _drive(window: Window, source: Iterator[Any]) -> Generator[BatchEvalResult, 
     with closing(_steps(window, source, lambda: False)) as steps:
         for step in steps:
             if step is None:
-                news.wait(_LOOK_SECONDS)
+                news.wait(LOOK_SECONDS)
                 news.clear()
             else:
                 yield step
@@ -98,7 +97,7 @@ async def _drive_async(window: Window, records: Any) -> AsyncIterator[BatchEvalR
     try:
         for step in steps:
             if step is None:
-                look_again = asyncio.get_running_loop().call_later(_LOOK_SECONDS, news.set)
+                look_again = asyncio.get_running_loop().call_later(LOOK_SECONDS, news.set)
                 await news.wait()
                 look_again.cancel()
                 news.clear()

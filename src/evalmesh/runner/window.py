@@ -17,6 +17,10 @@ from evalmesh.runner.planner import Planner
 MAX_WINDOW = 32_000
 """Records that may be read ahead of the oldest unfinished one."""
 
+LOOK_SECONDS = 0.05
+"""The longest that a driver may wait without being woken."""
+
+_WAKE_SHARE = 4
 _FILL_SECONDS = 0.05  # A slow source gets a smaller job rather than a late one.
 
 
@@ -106,7 +110,9 @@ class Window:
                         self._fatal, self.bulk.abandoned = self._fatal or error, True
             chunk.columns = columns
             self._finished.append(None)
-            self.wake()
+            # Waking the driver takes the GIL from the work. With many jobs under way, it can wait for a few.
+            if len(self._finished) * _WAKE_SHARE >= self._running:
+                self.wake()
 
         chunk.deliver = self._start(records, self._read, self.bulk, report)
         self._chunks.append(chunk)
