@@ -61,7 +61,7 @@ class Planner:
         profile = self._backend.profile
         size = profile.max_records
         for group in self.groups:
-            cost_ms = sum(self._cost_ms[evaluation.name] for evaluation in group.evaluations)
+            cost_ms = sum([self._cost_ms[evaluation.name] for evaluation in group.evaluations])
             least = profile.overlap if group.evaluations[0].is_async else 1
             size = min(size, max(least, int(profile.job_seconds * 1000 / cost_ms)))
         return size
