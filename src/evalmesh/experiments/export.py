@@ -9,7 +9,6 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from evalmesh.core.extras import require
 from evalmesh.core.outcome import Outcome
 from evalmesh.experiments.snapshot import SECTIONS
 from evalmesh.files import InputError, encode_csv, encode_json, encode_jsonl, replace_file
@@ -134,8 +133,6 @@ def exporter(
     suffix = suffix or Path(path).suffix.lower()
     if suffix not in _WRITERS:
         raise InputError("the suffix must give the format: .jsonl, .json, .csv or .html.", os.fspath(path))
-    if _WRITERS[suffix] is _write_html:
-        require("jinja2", "server")
     with replace_file(path, inputs=protected) as file:
         yield lambda store, run: _WRITERS[suffix](store, run, file)
 
@@ -180,8 +177,9 @@ def _write_csv(store: Store, run: Run, file: BinaryIO) -> None:
 
 
 def _write_html(store: Store, run: Run, file: BinaryIO) -> None:
-    # The report shares the server's templates, which are an extra.
-    require("evalmesh.server.report", "server").write_report(store, run.id, file)
+    from evalmesh.server.report import write_report
+
+    write_report(store, run.id, file)
 
 
 _WRITERS = {
