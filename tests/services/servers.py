@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import shutil
 import signal
 import socket
@@ -15,10 +16,21 @@ import psutil
 from tests.services.programs import program
 
 
+_claims = []
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Return a port that neither the system nor another test process will hand out before it is used.
+
+    It is below the range for outgoing connections, and this process holds its UDP twin as a claim.
+    """
+    while True:
+        address = ("127.0.0.1", random.SystemRandom().randrange(20_000, 32_000))
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(address)
+            _claims.append(socket.socket(type=socket.SOCK_DGRAM))
+            _claims[-1].bind(address)
+            return address[1]
 
 
 def wait_until(condition, seconds=60, what=None):
@@ -153,6 +165,13 @@ class Temporal(Server):
 
     def is_ready(self):
         return "Server:" in self.log() and self.is_listening()
+
+    def wait_until_ready(self):
+        try:
+            return super().wait_until_ready()
+        except RuntimeError:  # It picks its inner ports itself, and now and then loses one.
+            self.start(wait=False)
+            return super().wait_until_ready()
 
 
 class RabbitMQ(Server):
