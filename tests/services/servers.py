@@ -15,7 +15,6 @@ import psutil
 
 from tests.services.programs import program
 
-
 _claims = []
 
 
