@@ -81,6 +81,11 @@ class BackendConfig(msgspec.Struct, frozen=True, kw_only=True):
         check_positive("timeout_seconds", self.timeout_seconds)
 
     @property
+    def has_one_bound(self) -> bool:
+        """Plain functions and coroutines count together against `max_workers`."""
+        return self.max_workers is not None and self.max_concurrency is None
+
+    @property
     def concurrency(self) -> int:
         return self.max_concurrency or self.max_workers or DEFAULT_CONCURRENCY
 

@@ -47,6 +47,10 @@ class Usage(msgspec.Struct, frozen=True, gc=False):
         return Usage(self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens)
 
 
+def add_usage(one: Usage | None, other: Usage | None) -> Usage | None:
+    return one + other if one and other else one or other
+
+
 class ErrorInfo(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     """Why there is no score. docs/results.md lists the kinds."""
 

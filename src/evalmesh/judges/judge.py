@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from evalmesh.core.errors import Usage
+from evalmesh.core.errors import Usage, add_usage
 from evalmesh.core.plain import encode
 from evalmesh.judges import errors
 from evalmesh.judges.endpoint import FunctionModel, HttpModel, Line
@@ -145,7 +145,7 @@ class Judge:
         try:
             for _ in range(MAX_ASKS):
                 reply = await self._complete(line, question, user)
-                usage = usage + reply.usage if usage and reply.usage else usage or reply.usage
+                usage = add_usage(usage, reply.usage)
                 _check_ending(line, reply)
                 try:
                     verdict = read_verdict(question, reply.text, material)

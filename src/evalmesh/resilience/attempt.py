@@ -18,7 +18,7 @@ from typing import Any
 import msgspec
 
 from evalmesh import telemetry
-from evalmesh.core.errors import ErrorInfo
+from evalmesh.core.errors import ErrorInfo, add_usage
 from evalmesh.core.job import LATE, Columns, Job
 from evalmesh.core.outcome import Cell, erred, error_of
 from evalmesh.resilience.blame import Blame, blame_for, evidence
@@ -121,8 +121,7 @@ class Attempt(msgspec.Struct, eq=False):
         self._tell_breakers(errors, blames)
         self.calls += 1
         for cell, before in zip(cells, self.earlier, strict=False):
-            if spent := before[0].usage:
-                cell[0].usage = spent + cell[0].usage if cell[0].usage else spent
+            cell[0].usage = add_usage(before[0].usage, cell[0].usage)
         self.earlier = cells
         alike: dict[object, list[int]] = {}
         for index, error in enumerate(errors):

@@ -45,9 +45,8 @@ class Guard:
         return self._of_backends[route]
 
     def evaluation_breaker(self, job: Job, evaluation: Evaluation) -> Breaker | None:
-        name = (
-            f"{evaluation.name} (fallback)" if job.is_fallback else evaluation.name
-        )  # They may be namesakes.
+        # A fallback may have the same name as the evaluation that it stands in for.
+        name = f"{evaluation.name} (fallback)" if job.is_fallback else evaluation.name
         if name in self._of_evaluations:
             return self._of_evaluations[name]
         return self._of_evaluations.setdefault(name, self._new_breaker(name))

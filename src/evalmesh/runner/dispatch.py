@@ -6,6 +6,7 @@ from functools import partial
 import msgspec
 
 from evalmesh.core.backend import Backend
+from evalmesh.core.errors import add_usage
 from evalmesh.core.evaluation import Evaluation
 from evalmesh.core.job import CANCELLED, Assembly, Columns, Job, Report
 from evalmesh.core.outcome import Cell, error_of
@@ -88,6 +89,5 @@ def _in_place_of(failed: Cell, answer: Cell) -> Cell:
         if outcome.value.name == outcome.eval_name:
             outcome.value.name = primary.eval_name
         outcome.eval_name, outcome.degraded = primary.eval_name, True
-    if primary.usage:
-        answer[0].usage = primary.usage + answer[0].usage if answer[0].usage else primary.usage
+    answer[0].usage = add_usage(primary.usage, answer[0].usage)
     return answer

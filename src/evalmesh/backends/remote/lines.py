@@ -58,7 +58,7 @@ class Lines:
 
     def __init__(self, sizing: Sizing) -> None:
         self._sizing, config = sizing, sizing.config
-        self._one_bound = config.max_workers is not None and config.max_concurrency is None
+        self._one_bound = config.has_one_bound
         self._lines: dict[object, deque[Errand]] = {}
         self._suspects: deque[Errand] = deque()
         self._taken: Counter[tuple[bool, bool]] = Counter()

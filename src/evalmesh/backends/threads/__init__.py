@@ -19,7 +19,7 @@ class ThreadPoolBackend(Backend):
         self.profile = Profile(
             job_seconds=0.002, workers=workers, concurrency=config.concurrency, max_records=128
         )
-        self._one_bound = config.max_workers is not None and config.max_concurrency is None
+        self._one_bound = config.has_one_bound
         self._pools: dict[tuple[int, bool], Pool] = {}
 
     def submit(self, job: Job, report: Report) -> None:
