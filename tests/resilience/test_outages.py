@@ -81,6 +81,17 @@ def test_a_slow_call_that_others_had_overtaken_is_not_lost_to_an_outage():
     assert run.statuses == ["passed"] * 5
 
 
+def test_a_success_that_overlaps_the_start_of_an_outage_does_not_cost_a_row():
+    service = Service(bad=set(range(20)) - {1}, bad_error=ConnectionRefusedError)
+    run = Simulation(ResilienceConfig(CircuitBreakerConfig(), retry=RetryConfig(1, 2, False, 0.05)), service)
+    run.primary.latency = lambda n: {0: 0.01, 1: 0.02}.get(n, 0.03)
+    run.submit(20, Batch())
+    run.clock.advance(20)
+    service.bad = ()
+    run.clock.advance(40)
+    assert run.statuses == ["passed"] * 20
+
+
 def test_a_batch_waits_for_its_backend_too():
     run = Simulation(DEFAULT, Service())
     run.primary.fault = ErrorInfo("backend_unavailable", "refused", retryable=True)
@@ -232,7 +243,11 @@ def test_outages_bad_records_hangs_bursts_and_pauses_in_any_mix(seed, monkeypatc
             run.submit(chance.choice([1, 4, 30]), batch)
             run.clock.advance(chance.choice([0.2, 6, 30, 200]))
             down[0] = False
-            run.clock.advance(75)  # Until a probe has noticed, two outages are one to the batch.
+            # Until a call has succeeded, two outages are one to the batch.
+            bad.discard(len(run.asked))
+            hung.discard(len(run.asked))
+            run.submit(1, batch)
+            run.clock.advance(75)
     run.clock.advance(1000)
 
     assert sorted(at for at, _, _ in run.answers) == list(range(len(run.asked)))

@@ -38,6 +38,12 @@ class Pause:
         if wording(error) not in self._errors_of_bad_records:
             self._errors_of_bad_records.append(wording(error))
 
+    def suspects_outage(self, error: ErrorInfo) -> bool:
+        """Return whether this error points at the service, as others have since its last success."""
+        with self._lock:
+            self._forget_before_last_success()
+            return self._saw_outage and self._points_at_service(error)
+
     def max_wait(self, error: ErrorInfo | None) -> float:
         """Return the seconds for which to hold a record that met this error, or that was never tried."""
         breaker, limit = self._breaker, self._breaker.config.max_pause_seconds

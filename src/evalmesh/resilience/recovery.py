@@ -189,12 +189,15 @@ class Recovery:
             return await self._pause(self._refused_by)
         if (history := self._history) is None:
             return False
-        if not (history.service_was_down or history.is_bad_record):
+        pause = self._state.pauses[history.breaker]
+        # A call that was under way when an outage began may succeed after this one has failed.
+        is_in_doubt = not history.is_bad_record or pause.suspects_outage(history.error)
+        if is_in_doubt and not history.service_was_down:
             # Too soon to tell: other records may yet succeed, or fail as well.
             await sleep(self._clock, max(FIRST_PROBE_SECONDS, history.seconds_until_evidence))
             self._count_against_breaker()
         if history.is_bad_record:
-            self._state.pauses[history.breaker].add_bad_record(history.error)
+            pause.add_bad_record(history.error)
             return False
         history.start_round()
         is_over = history.service_was_down and history.breaker.state == "closed"
