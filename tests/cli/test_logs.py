@@ -1,14 +1,14 @@
 import gzip
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from evalmesh import blocking_evaluator, simple_eval
 from evalmesh.experiments import Dataset, Experiment, evaluate
-from evalmesh.files import locations
-from tests.cli.commands import start
+from evalmesh.files import source
 
 CHECK = ("--check", "regex_search:pattern=yes", "--json")
 
@@ -53,19 +53,28 @@ def test_folders_patterns_and_gzip_are_read_in_order(evalmesh, logs, data, repli
     ids=["bad line", "cut short", "too large", "other format"],
 )
 def test_no_file_is_passed_over(evalmesh, logs, monkeypatch, name, content, message):
-    monkeypatch.setattr(locations, "_ALWAYS_ALLOWED", 2**20)
+    monkeypatch.setattr(source, "MAX_LOADED_BYTES", 2**20)
     Path("logs", name).write_bytes(content)
     done = evalmesh("run", "logs", *CHECK)
     assert done.status == 2 and message in done.err and Experiment.recent() == []
 
 
 @pytest.mark.parametrize(
-    "text",
-    [lines("yes", "no").decode(), "id,response\n1,yes\n2,no\n", '[{"reply": "yes"},\n{"reply": "no"}]'],
+    "content",
+    [
+        lines("yes", "no"),
+        lines("yes", "no").decode().encode("utf-16"),
+        gzip.compress(lines("yes", "no")),
+        b"id,response\n1,yes\n2,no\n",
+        b'[{"reply": "yes"},\n{"reply": "no"}]',
+    ],
+    ids=["jsonl", "utf-16", "gzip", "csv", "json"],
 )
-def test_rows_can_be_piped_in(text):
-    out, _ = start("run", "-", *CHECK, stdin=subprocess.PIPE).communicate(text)
-    assert json.loads(out)["evaluations"]["regex_search"]["mean"] == 0.5
+def test_rows_can_be_piped_in(content):
+    done = subprocess.run(
+        [sys.executable, "-m", "evalmesh", "run", "-", *CHECK], input=content, capture_output=True
+    )
+    assert json.loads(done.stdout)["evaluations"]["regex_search"]["mean"] == 0.5
 
 
 def test_a_trace_that_is_spread_over_two_files_is_one_row(evalmesh):

@@ -172,13 +172,9 @@ def _spec(asked: Invocation) -> RunSpec:
 
 
 def _add_dataset(spec: RunSpec, asked: Invocation, name: str | None, earlier: Run | None) -> None:
-    def name_a_guessed_encoding(file: str, table: Table) -> None:
-        if (
-            asked.encoding is None
-            and table.encoding
-            and not table.encoding.lower().startswith(("utf", "ascii"))
-        ):
-            say(f"Read {file} as {table.encoding}. If letters look wrong, pass --encoding.")
+    def name_a_guessed_encoding(table: Table) -> None:
+        if asked.encoding is None and table.encoding and not table.encoding.startswith("utf"):
+            say(f"Read {table.source} as {table.encoding}. If letters look wrong, pass --encoding.")
 
     reader = FileReader(names_wanted(spec.evaluations, spec.mapping), asked.encoding, name_a_guessed_encoding)
     rows, details = open_locations(current_store(), [asked.data, *asked.more_data], reader)

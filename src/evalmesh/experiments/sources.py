@@ -8,14 +8,15 @@ from typing import Any
 
 import msgspec
 
-from evalmesh.agents.exports import is_export
+from evalmesh.agents.exports import _EXPORT_START
 from evalmesh.core.binder import KwargsMapping
 from evalmesh.core.evaluation import Evaluation
 from evalmesh.core.plain import clean_text
 from evalmesh.core.roles import ROLES
 from evalmesh.experiments.datasets import Application, Dataset
 from evalmesh.files import Table, read_dataframe, read_table
-from evalmesh.files.locations import STDIN, find_files, plain_file
+from evalmesh.files.locations import STDIN, find_files
+from evalmesh.files.source import Source
 from evalmesh.store.base import Store
 
 Opened = tuple[Iterable[object], dict[str, Any]]
@@ -26,33 +27,30 @@ class FileReader(msgspec.Struct, frozen=True):
     wanted: Sequence[str]
     """Columns that the run may ask for, which help to find a header under a title."""
     encoding: str | None = None
-    on_open: Callable[[str, Table], object] | None = None
+    on_open: Callable[[Table], object] | None = None
 
     def rows(self, files: Sequence[str]) -> Iterator[object]:
         """Yield the rows of one file after another, or a row for each trace if they hold spans."""
-        tables = self._tables(files)
+        tables = map(self._table, files)
         first, holds_spans = next(tables)
         rows = chain(first, chain.from_iterable(table for table, _ in tables))
         if holds_spans:  # A trace may be spread over several files.
             from evalmesh.agents.traces import assemble_traces
 
-            rows = chain(assemble_traces(rows, files[0]))
-        try:
-            yield from rows
-        except Exception as error:
-            tables.throw(error)  # So that the file that is open can give its name.
+            rows = chain(assemble_traces(rows, first.source))
+        yield from rows
 
-    def _tables(self, files: Sequence[str]) -> Any:
-        for name in files:
-            with plain_file(name) as path:
-                suffix = Path(path).suffix.lower()
-                is_lines = suffix in (".jsonl", ".ndjson")  # These have no header to find.
-                holds_spans = (is_lines or suffix == ".json") and is_export(path)
-                wanted = () if is_lines or holds_spans else self.wanted
-                table = read_table(path, encoding=self.encoding, expected=wanted)
-                if self.on_open is not None:
-                    self.on_open(name, table)
-                yield table, holds_spans
+    def _table(self, name: str) -> tuple[Table, bool]:
+        source = Source.standard_input() if name == STDIN else Source(name)
+        is_lines = source.suffix in (".jsonl", ".ndjson")  # These have no header to find.
+        is_json = is_lines or source.suffix == ".json"
+        holds_spans = is_json and bool(_EXPORT_START.match(source.head(512).replace(b"\0", b"")))
+        table = read_table(
+            source, encoding=self.encoding, expected=() if is_lines or holds_spans else self.wanted
+        )
+        if self.on_open is not None:
+            self.on_open(table)
+        return table, holds_spans
 
 
 def open_dataset(store: Store, dataset: Any, reader: FileReader) -> Opened:

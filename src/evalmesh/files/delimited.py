@@ -109,12 +109,12 @@ def read_delimited(file: TextFile, usual_delimiter: str, expected: Sequence[str]
 
     if not sample.header:
         if sample.broken:
-            raise InputError(_BAD_QUOTE, file.path, skip + 1)
-        raise InputError("the file is empty. It needs a header that names its columns.", file.path)
-    with located(file.path, sample.header_line):
+            raise InputError(_BAD_QUOTE, file.name, skip + 1)
+        raise InputError("the file is empty. It needs a header that names its columns.", file.name)
+    with located(file.name, sample.header_line):
         header = Header.read(sample.header, sample.body)
     rows = len(sample.body) if ended else file.estimate_rows(len(sample.body), "".join(head))
-    return Table(str(file.path), header.columns, rows, lambda: _rows(file, sample, header), file.encoding)
+    return Table(file.name, header.columns, rows, lambda: _rows(file, sample, header), file.encoding)
 
 
 def _read_head(file: TextFile) -> tuple[list[str], bool]:
@@ -149,13 +149,13 @@ def _rows(file: TextFile, sample: _Sample, header: Header) -> Iterator[Row]:
                 elif not is_blank(cells):
                     if len(cells) != named and (len(cells) != width or cells[-1]):
                         problem = _describe_ragged(len(cells), named, sample.dialect.delimiter)
-                        raise InputError(problem, file.path, sample.header_line + lines_read + 1)
+                        raise InputError(problem, file.name, sample.header_line + lines_read + 1)
                     yield make_row(cells)
                 lines_read = reader.line_num
         except _parser.Error as error:
             too_long = f"a cell is longer than the limit of {MAX_ROW_CHARACTERS:,} characters, or "
             problem = too_long + _BAD_QUOTE if "limit" in str(error) else _BAD_QUOTE
-            raise InputError(problem, file.path, sample.header_line + lines_read + 1) from None
+            raise InputError(problem, file.name, sample.header_line + lines_read + 1) from None
 
 
 def _describe_ragged(found: int, named: int, delimiter: str) -> str:

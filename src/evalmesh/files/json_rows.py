@@ -29,7 +29,7 @@ def read_json(file: TextFile, usually_lines: bool, expected: Sequence[str]) -> T
     with closing(file.lines(MAX_LOADED_BYTES)) as lines:
         start = list(islice((line.strip() for line in lines if not line.isspace()), 2))
     if not start:
-        raise InputError("the file is empty. It needs a JSON object for each row.", file.path)
+        raise InputError("the file is empty. It needs a JSON object for each row.", file.name)
     several_objects = len(start) == 2 and start[0].endswith("}") and start[1].startswith("{")
     if not start[0].startswith("[") and start[0] != "{" and (usually_lines or several_objects):
         return _read_lines(file, expected)
@@ -45,7 +45,7 @@ def _read_lines(file: TextFile, expected: Sequence[str]) -> Table:
                     continue
                 row = _parse(line, file, number)
                 if type(row) is not dict:
-                    raise InputError(_describe_non_row(row), file.path, number)
+                    raise InputError(_describe_non_row(row), file.name, number)
                 yield row
 
     # A key may first appear late, so an expected one is looked for to the end of the file.
@@ -62,21 +62,21 @@ def _read_lines(file: TextFile, expected: Sequence[str]) -> Table:
                     head = list(islice(lines, SAMPLE_ROWS))
                 count = file.estimate_rows(sum(not line.isspace() for line in head), "".join(head))
                 break
-    return Table(str(file.path), tuple(columns), count, rows, file.encoding)
+    return Table(file.name, tuple(columns), count, rows, file.encoding)
 
 
 def _read_document(file: TextFile, expected: Sequence[str]) -> Table:
-    if file.path.stat().st_size > MAX_LOADED_BYTES:
+    if file.source.size > MAX_LOADED_BYTES:
         problem = f"a JSON document is read whole, and may have {MAX_LOADED_BYTES:,} bytes. Save it as JSONL."
-        raise InputError(problem, file.path)
-    with located(file.path):
+        raise InputError(problem, file.name)
+    with located(file.name):
         items = _unwrap(_parse("".join(file.lines(MAX_LOADED_BYTES)), file, 1), expected)
     columns: Row = {}
     for number, item in enumerate(items, 1):
         if type(item) is not dict:
-            raise InputError(_describe_non_row(item), file.path, number, "item")
+            raise InputError(_describe_non_row(item), file.name, number, "item")
         columns.update(item)
-    return Table(str(file.path), tuple(columns), len(items), lambda: map(dict, items), file.encoding)
+    return Table(file.name, tuple(columns), len(items), lambda: map(dict, items), file.encoding)
 
 
 def _unwrap(document: Any, expected: Sequence[str]) -> list[Any]:
@@ -114,10 +114,10 @@ def _parse(text: str, file: TextFile, line: int) -> Any:
             parsed = json.loads(text.rstrip().lstrip("\ufeff"), parse_constant=_CONSTANTS.get)
             return clean_texts(parsed, _replace_surrogates)
     except RecursionError:
-        raise InputError("the JSON is nested too deeply to read. Flatten it.", file.path, line) from None
+        raise InputError("the JSON is nested too deeply to read. Flatten it.", file.name, line) from None
     except json.JSONDecodeError as error:
         cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
         problem = f"this is not valid JSON: {cause}. Mend the line."
-        raise InputError(problem, file.path, line + error.lineno - 1) from None
+        raise InputError(problem, file.name, line + error.lineno - 1) from None
     except ValueError:
-        raise InputError("a number has too many digits. Put it in quotes.", file.path, line) from None
+        raise InputError("a number has too many digits. Put it in quotes.", file.name, line) from None

@@ -9,22 +9,23 @@ from urllib.parse import unquote
 from evalmesh.core.extras import require
 from evalmesh.files.errors import InputError, located
 from evalmesh.files.names import distinct_columns
+from evalmesh.files.source import Source
 from evalmesh.files.table import Row, Table
 
 _BATCH_ROWS = 1024
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-def read_parquet(path: Path) -> Table:
-    parts = dict(_find_parts(path, {})) if path.is_dir() else {path: {}}
+def read_parquet(source: Source) -> Table:
+    parts = dict(_find_parts(Path(source.name), {})) if source.is_folder else {source: {}}
     if not parts:
-        raise InputError("this folder holds no Parquet files. Give the path of a saved file.", path)
+        raise InputError("this folder holds no Parquet files. Give the path of a saved file.", source.name)
     columns: Row = {}
     count = 0
     for part, partition in parts.items():
         with _open(part) as file:
             names, count = _column_names(file), count + file.metadata.num_rows
-        with located(part):
+        with located(part.name):
             columns |= dict.fromkeys(distinct_columns(names)) | dict.fromkeys(partition)
 
     def rows() -> Iterator[Row]:
@@ -36,10 +37,10 @@ def read_parquet(path: Path) -> Table:
                     values = zip(*[_to_list(batch[name]) for name in names], strict=True)
                     yield from (shared | dict(zip(names, row, strict=True)) for row in values)
 
-    return Table(str(path), tuple(columns), count, rows)
+    return Table(source.name, tuple(columns), count, rows)
 
 
-def _find_parts(folder: Path, partition: Row) -> Iterator[tuple[Path, Row]]:
+def _find_parts(folder: Path, partition: Row) -> Iterator[tuple[Source, Row]]:
     """Yield each file, with the columns that the folders above it spell, as in `language=en`."""
     for path in sorted(folder.iterdir()):
         name, is_partition, value = path.name.partition("=")
@@ -52,7 +53,7 @@ def _find_parts(folder: Path, partition: Row) -> Iterator[tuple[Path, Row]]:
         elif path.name.startswith((".", "_")):  # Checksums and markers, such as _SUCCESS.
             continue
         elif path.is_file() and path.suffix.lower() == ".parquet":
-            yield path, partition
+            yield Source(path), partition
         else:
             problem = f"this is a folder, and {path.name} in it is no Parquet file. Give the path of a file."
             raise InputError(problem, folder)
@@ -90,15 +91,17 @@ def _in_microseconds(kind: Any) -> Any:
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[Any]:
+def _open(source: Source) -> Iterator[Any]:
     try:
         pyarrow, parquet = require("pyarrow", "parquet"), require("pyarrow.parquet", "parquet")
     except ImportError as error:
-        raise InputError(str(error), path) from None
+        raise InputError(str(error), source.name) from None
     try:
         # In nanoseconds, Spark's timestamps would overflow past the year 2262.
         options = {"buffer_size": 2**20, "pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
-        with parquet.ParquetFile(path, **options) as file:
+        with source.open(random_access=True) as raw, parquet.ParquetFile(raw, **options) as file:
             yield file
+    except InputError:
+        raise
     except (pyarrow.ArrowException, OSError, KeyError, ValueError, OverflowError) as error:
-        raise InputError(f"this is not readable Parquet ({error}). Export it again.", path) from None
+        raise InputError(f"this is not readable Parquet ({error}). Export it again.", source.name) from None

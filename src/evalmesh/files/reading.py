@@ -1,14 +1,13 @@
 """Choose the reader for a file."""
 
 import os
-import stat
 from collections.abc import Iterable
-from pathlib import Path
 
 from evalmesh.files.delimited import read_delimited
 from evalmesh.files.errors import InputError
 from evalmesh.files.json_rows import read_json
 from evalmesh.files.parquet import read_parquet
+from evalmesh.files.source import Source
 from evalmesh.files.table import Table
 from evalmesh.files.text import TextFile
 
@@ -19,7 +18,7 @@ _SUFFIXES = (*_DELIMITERS, *_JSON, *_WORKBOOKS, ".parquet")
 
 
 def read_table(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Source,
     *,
     encoding: str | None = None,
     expected: Iterable[str] = (),
@@ -28,7 +27,7 @@ def read_table(
     """Open a CSV, TSV, JSONL, JSON, Excel or Parquet file, by its suffix, or a folder of Parquet files.
 
     Args:
-        path: The file or folder.
+        path: The file, which may be gzipped, or the folder.
         encoding: That of a text file. Left out, it is detected.
         expected: Names that the columns may have, in any spelling. They help to find the header.
         sheet: The sheet of a workbook. Left out, it is the one with the most expected columns.
@@ -37,26 +36,20 @@ def read_table(
         for row in read_table("replies.csv"):
             print(row["response"])
     """
-    file, names = Path(path), tuple(expected)
-    try:
-        mode = file.stat().st_mode
-        suffix = ".parquet" if stat.S_ISDIR(mode) else file.suffix.lower()
-        if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
-            raise InputError("this is a stream. Give the path of a saved file.", file)
-        if suffix not in _SUFFIXES:
-            raise InputError(f"the suffix must give the format: one of {', '.join(_SUFFIXES)}.", file)
-        if sheet is not None and suffix not in _WORKBOOKS:
-            raise InputError("only a workbook has sheets. Leave the sheet out.", file)
-        if suffix in _DELIMITERS:
-            return read_delimited(TextFile.open(file, encoding), _DELIMITERS[suffix], names)
-        if suffix in _JSON:
-            return read_json(TextFile.open(file, encoding), suffix != ".json", names)
-        if encoding is not None:
-            raise InputError("only a text file has an encoding. Leave the encoding out.", file)
-        if suffix in _WORKBOOKS:
-            from evalmesh.files.workbook import read_workbook
+    source, names = path if isinstance(path, Source) else Source(path), tuple(expected)
+    suffix = source.suffix
+    if suffix not in _SUFFIXES:
+        raise InputError(f"the suffix must give the format: one of {', '.join(_SUFFIXES)}.", source.name)
+    if sheet is not None and suffix not in _WORKBOOKS:
+        raise InputError("only a workbook has sheets. Leave the sheet out.", source.name)
+    if suffix in _DELIMITERS:
+        return read_delimited(TextFile(source, encoding), _DELIMITERS[suffix], names)
+    if suffix in _JSON:
+        return read_json(TextFile(source, encoding), suffix != ".json", names)
+    if encoding is not None:
+        raise InputError("only a text file has an encoding. Leave the encoding out.", source.name)
+    if suffix in _WORKBOOKS:
+        from evalmesh.files.workbook import read_workbook
 
-            return read_workbook(file, sheet, names)
-        return read_parquet(file)
-    except OSError as error:
-        raise InputError(f"cannot read the file: {error.strerror or error}.", file) from None
+        return read_workbook(source, sheet, names)
+    return read_parquet(source)

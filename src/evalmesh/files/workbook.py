@@ -4,7 +4,6 @@ import datetime
 import zipfile
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 
 from python_calamine import (
     CalamineError,
@@ -18,40 +17,41 @@ from python_calamine import (
 from evalmesh.files.errors import InputError, located
 from evalmesh.files.header import Cells, Header, count_expected, find_header, is_blank
 from evalmesh.files.limits import MAX_LOADED_BYTES
+from evalmesh.files.source import Source
 from evalmesh.files.table import SAMPLE_ROWS, Row, Table
 
 
-def read_workbook(path: Path, sheet_name: str | None, expected: Sequence[str]) -> Table:
+def read_workbook(source: Source, sheet_name: str | None, expected: Sequence[str]) -> Table:
     try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(part.file_size for part in archive.infolist()) > MAX_LOADED_BYTES:
-                problem = (
+        with source.open(random_access=True) as file, located(source.name):
+            if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > MAX_LOADED_BYTES:
+                raise InputError(
                     f"unzipped, the workbook is over the limit of {MAX_LOADED_BYTES:,} bytes. Save it as CSV."
                 )
-                raise InputError(problem, path)
-        with CalamineWorkbook.from_path(path) as workbook:
-            sheet, sample, index = _choose_sheet(workbook, path, sheet_name, expected)
+            file.seek(0)
+            with CalamineWorkbook.from_filelike(file) as workbook:
+                sheet, sample, index = _choose_sheet(workbook, sheet_name, expected)
     except (zipfile.BadZipFile, CalamineError) as error:
         problem = f"this is not a readable workbook ({error}). Save it again as .xlsx, with no password."
-        raise InputError(problem, path) from None
-    with located(f"{path}, sheet {sheet.name!r}"):
+        raise InputError(problem, source.name) from None
+    with located(f"{source.name}, sheet {sheet.name!r}"):
         header = Header.read(sample[index], sample[index + 1 :])
 
     def rows() -> Iterator[Row]:
         return (header.row(cells) for cells in islice(_grid(sheet), index + 1, None) if not is_blank(cells))
 
     blank = sum(map(is_blank, sample[index:]))
-    return Table(str(path), header.columns, sheet.total_height - index - blank, rows)
+    return Table(source.name, header.columns, sheet.total_height - index - blank, rows)
 
 
 def _choose_sheet(
-    workbook: CalamineWorkbook, path: Path, name: str | None, expected: Sequence[str]
+    workbook: CalamineWorkbook, name: str | None, expected: Sequence[str]
 ) -> tuple[CalamineSheet, list[Cells], int]:
     """Return the visible sheet with the most expected columns, its first rows and its header index."""
     sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     names = [s.name for s in sheets if (s.name == name if name else s.visible == SheetVisibleEnum.Visible)]
     if name and not names:
-        raise InputError(f"no sheet is named {name!r}. There are: {[s.name for s in sheets]}.", path)
+        raise InputError(f"no sheet is named {name!r}. There are: {[s.name for s in sheets]}.")
     best, best_rank = None, (-1, False)
     for candidate in names:
         sheet = workbook.get_sheet_by_name(candidate, load_merged_cells=False)
@@ -66,7 +66,7 @@ def _choose_sheet(
         if rank[0] == len(set(expected)) and (expected or is_table):
             break
     if best is None:
-        raise InputError("the sheet is empty. It needs a header that names its columns.", path)
+        raise InputError("the sheet is empty. It needs a header that names its columns.")
     return best
 
 
