@@ -275,3 +275,14 @@ def test_it_runs_inside_a_running_loop():
         return evaluate(double, numbers(2), [exact])
 
     assert asyncio.run(main()).summary.metrics[0].passed == 2
+
+
+@pytest.mark.parametrize("place", [0, 1, 128, 129])
+def test_a_table_row_among_items_with_sections_is_read_alike_wherever_it_falls(place):
+    rows = [{"inputs": {"question": f"Q{n}", "target": "French"}, "id": n} for n in range(200)]
+    rows.insert(place, {"question": "Q", "reference": "secret"})
+    run = evaluate(rows, lambda inputs: sorted(inputs))
+    seen = run.data["outputs"]
+    assert seen.pop(place) == ["question"] and seen == [["question", "target"]] * 200
+    exported = json.loads(run.to_json().read_text())["items"]
+    assert exported[-1]["record"]["id"] == "199"

@@ -78,7 +78,7 @@ def recording_the_end(store: Store, run: Run, token: str, how_to_go_on: str) -> 
         yield
     except BaseException as error:
         failed = isinstance(error, Exception)
-        is_spent = isinstance(error, BatchStopped) and error.kind == "budget"
+        is_spent = isinstance(error, BatchStopped) and _is_about_the_budget(error)
         run.status = RunStatus.FAILED if failed and not is_spent else RunStatus.INTERRUPTED
         run.error = clean_text(str(error)) if failed else None
         with suppress(StoreError), nullcontext() if failed else store.stop_waiting():
@@ -86,6 +86,12 @@ def recording_the_end(store: Store, run: Run, token: str, how_to_go_on: str) -> 
         error.add_note(f"The results that were saved are in run {run.id}. To go on: {how_to_go_on}")
         raise
     store.update_run(replace(run, seconds=run.seconds + monotonic() - began), token)
+
+
+def _is_about_the_budget(error: BatchStopped) -> bool:
+    from evalmesh.experiments.budget import KIND  # It imports the judges, which most runs do without.
+
+    return error.kind == KIND
 
 
 def check_judges(spec: RunSpec, steps: list[Step], earlier: list[Step]) -> None:
@@ -155,7 +161,7 @@ def _describe(spec: RunSpec, snapshot: Snapshot, binder: RunBinder, task: Task |
         "repeats": spec.repeats,
         "content_digest": snapshot.digest + (f"x{spec.repeats}" if spec.repeats > 1 else ""),
         "dataset_id": snapshot.digest,
-        "flat": snapshot.layout.flat,
+        "flat": not snapshot.has_sections,
         "roles": binder.roles(),
         "answer_fields": binder.answer_fields(),
         "evaluations": spec.steps(binder),

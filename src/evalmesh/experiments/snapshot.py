@@ -3,7 +3,7 @@
 import hashlib
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -26,7 +26,7 @@ class Snapshot:
         self, rows: Iterable[object], is_expected: IsExpected | None = None, repeats: int = 1
     ) -> None:
         """`is_expected` picks the inputs that are filed as expected outputs, where a task cannot see them."""
-        self.total, self.layout = 0, Layout()
+        self.total, self.layout, self.has_sections = 0, Layout(), False
         self._is_expected, self._repeats = is_expected, repeats
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY, buffering=2**18)  # noqa: SIM115
         content, source = hashlib.sha256(), iter(rows)
@@ -61,14 +61,21 @@ class Snapshot:
         )
 
     def _items(self, rows: list[dict[str, Any]]) -> list[DatasetItem]:
-        flat = self.layout.flat = self.layout.flat or not is_nested(rows[0])
-        items = [from_nested(row) if is_nested(row) else DatasetItem(row) for row in rows]
+        """Each row is read by its own shape, whatever its neighbours have."""
+        items = []
+        for flat, alike in groupby(rows, lambda row: not is_nested(row)):
+            items += self._move_expected(list(map(DatasetItem if flat else from_nested, alike)), flat)
+            self.layout.flat |= flat
+            self.has_sections |= not flat
+        self.layout.add(items)
+        return items
+
+    def _move_expected(self, items: list[DatasetItem], flat: bool) -> list[DatasetItem]:
         if self._is_expected is not None:
             for name in dict.fromkeys(chain.from_iterable([item.inputs for item in items])):
                 if self._is_expected(str(name), flat):
                     for item in [item for item in items if name in item.inputs]:
                         item.expected_outputs[name] = item.inputs.pop(name)
-        self.layout.add(items)
         return items
 
     def _encoded(self, items: list[DatasetItem]) -> bytes:
