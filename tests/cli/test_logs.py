@@ -8,7 +8,7 @@ import pytest
 
 from evalmesh import blocking_evaluator, simple_eval
 from evalmesh.experiments import Dataset, Experiment, evaluate
-from evalmesh.files import source
+from evalmesh.files import input_file
 
 CHECK = ("--check", "regex_search:pattern=yes", "--json")
 
@@ -53,7 +53,7 @@ def test_folders_patterns_and_gzip_are_read_in_order(evalmesh, logs, data, repli
     ids=["bad line", "cut short", "too large", "other format"],
 )
 def test_no_file_is_passed_over(evalmesh, logs, monkeypatch, name, content, message):
-    monkeypatch.setattr(source, "MAX_LOADED_BYTES", 2**20)
+    monkeypatch.setattr(input_file, "MAX_LOADED_BYTES", 2**20)
     Path("logs", name).write_bytes(content)
     done = evalmesh("run", "logs", *CHECK)
     assert done.status == 2 and message in done.err and Experiment.recent() == []

@@ -298,3 +298,20 @@ def test_a_resume_in_a_shell_without_the_model_keeps_the_verdicts(evalmesh, monk
         monkeypatch.delenv("EVALMESH_MODEL")
         assert evalmesh("resume", "latest").status == 2
     assert evalmesh("show", "latest", "--json").json["evaluations"]["conciseness"]["passed"] == 4
+
+
+@pytest.mark.parametrize(
+    "fourth, is_suggested",
+    [({"other": "x"}, False), ({"reply": "bug"}, False), ({"reply": "outage"}, True)],
+    ids=["missing field", "bug", "outage"],
+)
+def test_a_resume_is_suggested_only_if_it_could_mend_an_error(evalmesh, fourth, is_suggested):
+    write_rows("odd.jsonl", [{"reply": "a"}, {"other": "b"}, {"reply": "c"}, fourth])
+    Path("moody.py").write_text(
+        "def moody(reply):\n"
+        "    if reply in ('bug', 'outage'):\n"
+        "        raise KeyError(reply) if reply == 'bug' else ConnectionError()\n"
+        "    return True\n"
+    )
+    done = evalmesh("run", "odd.jsonl", "--evals", "moody.py")
+    assert (done.status, "evalmesh resume" in done.out + done.err) == (3, is_suggested)

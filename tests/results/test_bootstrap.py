@@ -5,7 +5,7 @@ import random
 import pytest
 
 from evalmesh.core.outcome import MEASURED, Outcome, Score
-from evalmesh.results.changes import judge
+from evalmesh.results.changes import give_verdicts
 from evalmesh.results.figure_changes import measure_figures
 from evalmesh.results.items import Item
 from evalmesh.results.matching import Criteria, Match
@@ -46,7 +46,7 @@ def trials(count, *design):
     for trial in range(count):
         sides = (Simulated(trial, side, *design) for side in "ab")
         [(change, finding)] = measure_figures(Match(*sides, Criteria()), Criteria())
-        judge([finding], 1)
+        give_verdicts([finding], 1)
         yield change
 
 

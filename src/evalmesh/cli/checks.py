@@ -20,7 +20,7 @@ from evalmesh.core.loading import LoadedFile, load_file
 from evalmesh.evaluators import catalog
 from evalmesh.experiments.tasks import task_evaluation
 
-Task = Callable[..., Any]
+TaskFunction = Callable[..., Any]
 
 
 def load_for_run(
@@ -29,7 +29,7 @@ def load_for_run(
     task: str | None,
     model: str | None,
     others: Sequence[Evaluation] = (),
-) -> tuple[tuple[Evaluation, ...], Task | None]:
+) -> tuple[tuple[Evaluation, ...], TaskFunction | None]:
     """`others` are the summary evaluators, which may share a file with the checks."""
     _set_default_model(model)
     function = load_task(task) if task else None
@@ -77,12 +77,12 @@ def load_summary_evaluators(specs: Sequence[str], model: str | None = None) -> t
     return to_evaluations(load_task(spec, "--summary-evaluator") for spec in specs)
 
 
-def load_task(spec: str, option: str = "--task") -> Task:
+def load_task(spec: str, option: str = "--task") -> TaskFunction:
     path, _, name = spec.rpartition(":")
     if not path or not name.isidentifier():
         raise ValueError(f"{option} takes FILE.py:NAME, not {spec!r}.")
     file = _load(path)
-    task: Task | None = getattr(file.module, name, None)
+    task: TaskFunction | None = getattr(file.module, name, None)
     if not callable(task):
         names = ", ".join(each.__name__ for each in file.functions()) or "none"
         raise ValueError(f"{path} has no function {name!r}. Its functions: {names}.")
@@ -151,7 +151,7 @@ def _load(path: str | Path) -> LoadedFile:
         raise ValueError(f"{where}: {type(error).__name__}: {error}") from error
 
 
-def _chosen(file: LoadedFile, task: Task | None) -> list[object]:
+def _chosen(file: LoadedFile, task: TaskFunction | None) -> list[object]:
     """Return EVALS, else the top-level evaluations, and the public functions that are nobody's helper."""
     members, path = vars(file.module), Path(str(file.module.__file__))
     if "EVALS" in members:

@@ -13,7 +13,7 @@ from evalmesh.cli.exits import explained
 @option("--evaluation", metavar="NAME", help="Only the items that this evaluation failed.")
 def collect(run: str, dataset: str, since: str | None, evaluation: str | None) -> None:
     """Add a run's failed items to a dataset, without duplicates."""
-    from evalmesh.experiments.results import Experiment
+    from evalmesh.experiments.experiment import Experiment
     from evalmesh.reports.formats import count
     from evalmesh.reports.terminal import printable
 

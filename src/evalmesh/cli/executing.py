@@ -17,12 +17,13 @@ from evalmesh.cli.invocation import Invocation, as_dict
 from evalmesh.cli.printing import print_json
 from evalmesh.core.backend import check_positive
 from evalmesh.core.binding import by_name
+from evalmesh.core.errors import BadInput, BadReturn, EvalError, MissingField
 from evalmesh.core.evaluation import check_files
 from evalmesh.core.outcome import ERROR
 from evalmesh.experiments.backends import Placement
 from evalmesh.experiments.connection import current_store
 from evalmesh.experiments.evaluating import project_details
-from evalmesh.experiments.results import Experiment
+from evalmesh.experiments.experiment import Experiment
 from evalmesh.experiments.runner import run_experiment
 from evalmesh.experiments.sources import FileReader, names_wanted, open_locations
 from evalmesh.experiments.spec import RunSpec
@@ -32,11 +33,15 @@ from evalmesh.resilience import RateLimitConfig, ResilienceConfig, RetryConfig
 from evalmesh.results.gates import Gate, Limits, error_gate, pass_rate_gates
 from evalmesh.results.runs import Run
 from evalmesh.store.base import Store
+from evalmesh.store.types import ItemQuery
 
 if TYPE_CHECKING:
     from evalmesh.experiments.comparing import Comparison, Comparisons
 
     Compared = Comparison | Comparisons
+
+_LASTING = (MissingField.kind, BadInput.kind, BadReturn.kind, EvalError.kind)
+"""The kinds of error that come again, unless they say otherwise."""
 
 
 def run_and_report(
@@ -115,9 +120,16 @@ def _report(runs: list[Experiment], found: "Compared | None", json_file: TextIO 
 
 def _status(run: Experiment, gates: list[Gate]) -> Exit:
     status = gate_status(gates)
-    if status is not Exit.DONE and (run.summary.statuses[ERROR] or run.summary.fallbacks):
+    if status is not Exit.DONE and (run.summary.fallbacks or _may_end_otherwise(run)):
         say(f"To try the items without a score again: evalmesh resume {run.id}")
     return status
+
+
+def _may_end_otherwise(run: Experiment) -> bool:
+    """Say whether another attempt could mend any error. It cannot if the row or the code is at fault."""
+    items = run.store.iter_items(run.id, ItemQuery(status=ERROR))
+    errors = (each.error for item in items for each in [item.task, *item.outcomes] if each and each.error)
+    return any(each.retryable or each.final or each.kind not in _LASTING for each in errors)
 
 
 def _check_gates(asked: Invocation, spec: RunSpec, least: Limits) -> None:

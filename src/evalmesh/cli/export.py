@@ -11,7 +11,7 @@ from evalmesh.cli.exits import explained
 @argument("file")
 def export(run: str, file: str) -> None:
     """Write a run's results to a file."""
-    from evalmesh.experiments.results import Experiment
+    from evalmesh.experiments.experiment import Experiment
 
     with explained():
         Experiment.get(run).export(file)

@@ -8,7 +8,7 @@ from evalmesh.results.figures import Summary
 from evalmesh.results.gates import Gate, Limits, pass_rate_gates
 
 if TYPE_CHECKING:
-    from evalmesh.results.comparison import Verdict
+    from evalmesh.results.comparison import OverallVerdict
 
 
 def by_metric(option: str, given: Sequence[str]) -> dict[str, float]:
@@ -47,5 +47,5 @@ def gate_status(gates: Iterable[Gate]) -> Exit:
     return status
 
 
-def verdict_status(verdict: "Verdict") -> Exit:
+def verdict_status(verdict: "OverallVerdict") -> Exit:
     return {"passed": Exit.DONE, "regressed": Exit.GATE_FAILED, "inconclusive": Exit.ERRORS}[verdict]

@@ -20,7 +20,7 @@ from evalmesh.store.types import MAX_PAGE
 @options.as_json
 def runs(limit: int, as_json: bool) -> None:
     """List the saved runs, newest first."""
-    from evalmesh.experiments.results import Experiment
+    from evalmesh.experiments.experiment import Experiment
     from evalmesh.reports.display import describe_runs
 
     with explained():

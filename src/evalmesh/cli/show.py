@@ -12,7 +12,7 @@ from evalmesh.cli.printing import print_json
 from evalmesh.results.times import parse_time
 
 if TYPE_CHECKING:
-    from evalmesh.experiments.results import Experiment
+    from evalmesh.experiments.experiment import Experiment
 
 
 @command(epilog=options.RUN_HELP)
@@ -26,7 +26,7 @@ def show(
     run: str, since: str | None, by: Sequence[str], flips: bool, min_pass_rate: Sequence[str], as_json: bool
 ) -> None:
     """Print a run's summary. With --min-pass-rate, exit 1 if it is not met, or if there are no items."""
-    from evalmesh.experiments.results import Experiment
+    from evalmesh.experiments.experiment import Experiment
 
     with explained():
         experiment = Experiment.get(run)

@@ -10,6 +10,9 @@ from .datasets import Dataset as Dataset
 from .datasets import Project as Project
 from .evaluating import aevaluate as aevaluate
 from .evaluating import evaluate as evaluate
+from .experiment import Experiment as Experiment
+from .item_results import ExperimentItem as ExperimentItem
+from .item_results import ItemResult as ItemResult
 from .items import NewDatasetItem as NewDatasetItem
 from .reexported import BindingError as BindingError
 from .reexported import ExperimentItemStatus as ExperimentItemStatus
@@ -19,6 +22,3 @@ from .reexported import ScoreStatus as ScoreStatus
 from .reexported import StoreError as StoreError
 from .reexported import enrich_span as enrich_span
 from .reexported import evaluator as evaluator
-from .results import Experiment as Experiment
-from .results import ExperimentItem as ExperimentItem
-from .results import ItemResult as ItemResult

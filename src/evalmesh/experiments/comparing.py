@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from evalmesh.core.evaluation import Evaluation, to_evaluations
 from evalmesh.experiments.connection import current_store
-from evalmesh.experiments.results import Experiment, result_of
+from evalmesh.experiments.experiment import Experiment
+from evalmesh.experiments.item_results import result_of
 from evalmesh.experiments.summarising import call_summary_evaluator, check_summary_evaluators
 from evalmesh.reports.blocks import Block, Report
 from evalmesh.reports.comparison import comparison_blocks
@@ -65,7 +66,7 @@ class Comparisons(Report, tuple[Comparison, ...]):
     """
 
     @property
-    def verdict(self) -> comparison.Verdict:
+    def verdict(self) -> comparison.OverallVerdict:
         """The worst of the candidates' verdicts."""
         return comparison.worst_verdict(self)
 

@@ -18,9 +18,9 @@ from evalmesh.core.plain import to_plain
 from evalmesh.experiments.backends import Placement
 from evalmesh.experiments.connection import current_store
 from evalmesh.experiments.datasets import Dataset
+from evalmesh.experiments.experiment import Experiment
 from evalmesh.experiments.hosting import Host, current_host
-from evalmesh.experiments.layout import Roles
-from evalmesh.experiments.results import Experiment
+from evalmesh.experiments.layout import RoleColumns
 from evalmesh.experiments.runner import run_experiment
 from evalmesh.experiments.sources import FileReader, names_wanted, open_dataset
 from evalmesh.experiments.spec import RunSpec
@@ -47,7 +47,7 @@ def evaluate(
     evaluators: Iterable[object] | None = None,
     summary_evaluators: Iterable[object] = (),
     score_fn_kwargs_mapping: KwargsMapping | None = None,
-    roles: Roles | None = None,
+    roles: RoleColumns | None = None,
     depends_on: Files = (),
     name: str | None = None,
     name_prefix: str | None = None,
@@ -109,22 +109,22 @@ def evaluate(
     if host := current_host.get():
         current_host.set(None)  # A run that the task starts is not awaited on that loop.
     if callable(first):
-        function, dataset = _one("function", function, first), _one("dataset", dataset, second)
+        function, dataset = _either("function", function, first), _either("dataset", dataset, second)
     else:
-        dataset, task = _one("dataset", dataset, first), _one("task", task, second)
-    evaluators = _one("evaluators", evaluators, third)
+        dataset, task = _either("dataset", dataset, first), _either("task", task, second)
+    evaluators = _either("evaluators", evaluators, third)
     for option, listed in (("evaluators", evaluators), ("summary_evaluators", summary_evaluators)):
         if not isinstance(listed, Iterable | None):
             raise TypeError(f"{option} must be a list.")
     summaries = to_evaluations(summary_evaluators or getattr(resume, "summary_evaluators", ()))
-    called, evaluations = _one("task or function", task, function), to_evaluations(evaluators or ())
+    called, evaluations = _either("task or function", task, function), to_evaluations(evaluators or ())
     if called is None and not evaluations and not summaries:
         raise ValueError("There is nothing to run. Give evaluators, a task, or both.")
     if called is not None and not callable(called):
         raise TypeError(f"The task must be a function, not {type(called).__name__}.")
-    if _one("dataset or dataset_id", dataset, dataset_id) is None:
+    if _either("dataset or dataset_id", dataset, dataset_id) is None:
         raise ValueError("Give a dataset or a dataset_id.")
-    if _one("name or name_prefix", name, name_prefix) is not None and name is None and resume is None:
+    if _either("name or name_prefix", name, name_prefix) is not None and name is None and resume is None:
         name = f"{name_prefix} {datetime.now():%Y-%m-%d %H:%M:%S}"
 
     store, mapping = current_store(server_url, api_key), score_fn_kwargs_mapping or {}
@@ -206,7 +206,7 @@ def project_details(store: Store, name: str | None) -> dict[str, Any]:
     return {}
 
 
-def _one(what: str, one: Any, other: Any) -> Any:
+def _either(what: str, one: Any, other: Any) -> Any:
     if one is not None and other is not None:
         raise ValueError(f"Give {what} only once." if " " not in what else f"Give {what}, not both.")
     return other if one is None else one

@@ -74,7 +74,7 @@ def _exchanges(side: Side) -> dict[int, Exchange]:
     for item in side.items():
         output = None if item.error else _output(item, origin)
         if output is not None or item.status is not PENDING:
-            question = _one(
+            question = _text_for(
                 value_at(item, origin.paths[INPUT]) if INPUT in origin.paths else _asked(item, origin), INPUT
             )
             found[item.position] = question or "", output
@@ -90,10 +90,10 @@ def _asked(item: Item, origin: Origin) -> dict[str, Any]:
 
 
 def _output(item: Item, origin: Origin) -> str | None:
-    return _one(value_at(item, origin.paths.get(OUTPUT, "outputs")), OUTPUT)
+    return _text_for(value_at(item, origin.paths.get(OUTPUT, "outputs")), OUTPUT)
 
 
-def _one(value: Any, role: str) -> str | None:
+def _text_for(value: Any, role: str) -> str | None:
     """Of a dict, take the key with the role, or its only value, or else all of it as JSON."""
     if isinstance(value, dict):
         held = [each for name, each in value.items() if role_of(name) == role] or list(value.values())

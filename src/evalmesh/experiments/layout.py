@@ -9,14 +9,14 @@ from evalmesh.core.fields import INPUTS, OUTPUTS, SECTIONS, TRUTHS, Fields, Path
 from evalmesh.core.roles import OUTPUT, ROLES, names_expected
 from evalmesh.results.items import DatasetItem
 
-Roles = Mapping[str, str | None]
+RoleColumns = Mapping[str, str | None]
 """The column that has each role, or None for no column."""
 
 
 class Layout:
     def __init__(self) -> None:
         self.flat = False
-        """The items are the rows of a plain table."""
+        """Some of the items, or all, are the rows of a plain table."""
         self.has_outputs = False
         self._keys: dict[str, dict[str, None]] = {section: {} for section in SECTIONS}
         self._input_counts: set[int] = set()
@@ -53,7 +53,7 @@ class Layout:
                 )
                 (self.list_literals.add if are_lists else self.list_literals.discard)(path)
 
-    def fields(self, roles: Roles, has_task: bool) -> Fields:
+    def fields(self, roles: RoleColumns, has_task: bool) -> Fields:
         columns, has_output = self.columns, has_task or self.has_outputs
         whole = {section: (section,) for section in SECTIONS} | {"ground_truths": (TRUTHS,)}
         if self.flat:

@@ -13,7 +13,7 @@ from evalmesh.core.plain import encode
 from evalmesh.experiments.backends import open_backends
 from evalmesh.experiments.binding import RunBinder
 from evalmesh.experiments.binding_check import FIRST_ITEMS
-from evalmesh.experiments.layout import Layout, Roles
+from evalmesh.experiments.layout import Layout, RoleColumns
 from evalmesh.experiments.pipeline import Pipeline
 from evalmesh.experiments.resuming import claimed, sound_cells
 from evalmesh.experiments.runner import check_judges, drive, recording_the_end
@@ -94,7 +94,7 @@ def _with_outputs(store: Store, run: Run) -> Iterator[Item]:
     return items if run.task is None else (item for item in items if item.task and item.error is None)
 
 
-def _saved_roles(run: Run, layout: Layout) -> Roles:
+def _saved_roles(run: Run, layout: Layout) -> RoleColumns:
     """Return the run's roles that the names of its columns would not give."""
     columns, by_name = [".".join(path) for path in layout.columns], layout.fields({}, run.task is not None)
     return {

@@ -15,8 +15,8 @@ from evalmesh.core.plain import clean_text
 from evalmesh.core.roles import ROLES
 from evalmesh.experiments.datasets import Application, Dataset
 from evalmesh.files import Table, read_dataframe, read_table
+from evalmesh.files.input_file import InputFile
 from evalmesh.files.locations import STDIN, find_files
-from evalmesh.files.source import Source
 from evalmesh.store.base import Store
 
 Opened = tuple[Iterable[object], dict[str, Any]]
@@ -41,7 +41,7 @@ class FileReader(msgspec.Struct, frozen=True):
         yield from rows
 
     def _table(self, name: str) -> tuple[Table, bool]:
-        source = Source.standard_input() if name == STDIN else Source(name)
+        source = InputFile.standard_input() if name == STDIN else InputFile(name)
         is_lines = source.suffix in (".jsonl", ".ndjson")  # These have no header to find.
         is_json = is_lines or source.suffix == ".json"
         holds_spans = is_json and bool(_EXPORT_START.match(source.head(512).replace(b"\0", b"")))

@@ -16,7 +16,7 @@ from evalmesh.core.roles import EXPECTED, fold, names_expected
 from evalmesh.evaluators.builtin import BuiltIn
 from evalmesh.experiments.backends import Placement
 from evalmesh.experiments.binding import RunBinder, as_argument
-from evalmesh.experiments.layout import Layout, Roles
+from evalmesh.experiments.layout import Layout, RoleColumns
 from evalmesh.experiments.summarising import check_summary_evaluators
 from evalmesh.experiments.tasks import Task
 from evalmesh.results.runs import Run, Step
@@ -33,7 +33,7 @@ class RunSpec(msgspec.Struct, kw_only=True):
     evaluations: tuple[Evaluation, ...]
     summary_evaluators: tuple[Evaluation, ...] = ()
     mapping: KwargsMapping = {}
-    roles: Roles = {}
+    roles: RoleColumns = {}
     depends_on: tuple[Path, ...] = ()
     repeats: int = 1
     early_stop: "EarlyStop | None" = None

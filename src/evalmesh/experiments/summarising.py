@@ -10,8 +10,8 @@ from evalmesh.core.errors import BadReturn, EvaluationFailed, describe
 from evalmesh.core.evaluation import Evaluation
 from evalmesh.core.outcome import ERROR
 from evalmesh.core.plain import clean_text
+from evalmesh.experiments.item_results import Results
 from evalmesh.experiments.recorder import Recorder
-from evalmesh.experiments.results import Results
 from evalmesh.reports.formats import count
 from evalmesh.results.figures import RunFigures
 from evalmesh.results.runs import Run, RunStatus

@@ -8,15 +8,15 @@ from urllib.parse import unquote
 
 from evalmesh.core.extras import require
 from evalmesh.files.errors import InputError, located
+from evalmesh.files.input_file import InputFile
 from evalmesh.files.names import distinct_columns
-from evalmesh.files.source import Source
 from evalmesh.files.table import Row, Table
 
 _BATCH_ROWS = 1024
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-def read_parquet(source: Source) -> Table:
+def read_parquet(source: InputFile) -> Table:
     parts = dict(_find_parts(Path(source.name), {})) if source.is_folder else {source: {}}
     if not parts:
         raise InputError("this folder holds no Parquet files. Give the path of a saved file.", source.name)
@@ -40,7 +40,7 @@ def read_parquet(source: Source) -> Table:
     return Table(source.name, tuple(columns), count, rows)
 
 
-def _find_parts(folder: Path, partition: Row) -> Iterator[tuple[Source, Row]]:
+def _find_parts(folder: Path, partition: Row) -> Iterator[tuple[InputFile, Row]]:
     """Yield each file, with the columns that the folders above it spell, as in `language=en`."""
     for path in sorted(folder.iterdir()):
         name, is_partition, value = path.name.partition("=")
@@ -53,7 +53,7 @@ def _find_parts(folder: Path, partition: Row) -> Iterator[tuple[Source, Row]]:
         elif path.name.startswith((".", "_")):  # Checksums and markers, such as _SUCCESS.
             continue
         elif path.is_file() and path.suffix.lower() == ".parquet":
-            yield Source(path), partition
+            yield InputFile(path), partition
         else:
             problem = f"this is a folder, and {path.name} in it is no Parquet file. Give the path of a file."
             raise InputError(problem, folder)
@@ -91,7 +91,7 @@ def _in_microseconds(kind: Any) -> Any:
 
 
 @contextmanager
-def _open(source: Source) -> Iterator[Any]:
+def _open(source: InputFile) -> Iterator[Any]:
     try:
         pyarrow, parquet = require("pyarrow", "parquet"), require("pyarrow.parquet", "parquet")
     except ImportError as error:

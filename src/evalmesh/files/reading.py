@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from evalmesh.files.delimited import read_delimited
 from evalmesh.files.errors import InputError
+from evalmesh.files.input_file import InputFile
 from evalmesh.files.json_rows import read_json
 from evalmesh.files.parquet import read_parquet
-from evalmesh.files.source import Source
 from evalmesh.files.table import Table
 from evalmesh.files.text import TextFile
 
@@ -18,7 +18,7 @@ _SUFFIXES = (*_DELIMITERS, *_JSON, *_WORKBOOKS, ".parquet")
 
 
 def read_table(
-    path: str | os.PathLike[str] | Source,
+    path: str | os.PathLike[str] | InputFile,
     *,
     encoding: str | None = None,
     expected: Iterable[str] = (),
@@ -36,7 +36,7 @@ def read_table(
         for row in read_table("replies.csv"):
             print(row["response"])
     """
-    source, names = path if isinstance(path, Source) else Source(path), tuple(expected)
+    source, names = path if isinstance(path, InputFile) else InputFile(path), tuple(expected)
     suffix = source.suffix
     if suffix not in _SUFFIXES:
         raise InputError(f"the suffix must give the format: one of {', '.join(_SUFFIXES)}.", source.name)

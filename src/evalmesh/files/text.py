@@ -5,8 +5,8 @@ from collections.abc import Generator
 from io import TextIOWrapper
 
 from evalmesh.files.errors import InputError
+from evalmesh.files.input_file import InputFile
 from evalmesh.files.limits import MAX_ROW_CHARACTERS
-from evalmesh.files.source import Source
 
 # What spreadsheets write: Unicode, each Windows code page, "CSV (Macintosh)" and "CSV (MS-DOS)".
 _ENCODINGS = [
@@ -19,7 +19,7 @@ _NAME_IT = "name its encoding (--encoding, or encoding= in Python)"
 
 
 class TextFile:
-    def __init__(self, source: Source, encoding: str | None) -> None:
+    def __init__(self, source: InputFile, encoding: str | None) -> None:
         self.source, self.name, encoding = source, source.name, encoding or _detect_encoding(source)
         try:
             "a".encode(encoding)
@@ -57,7 +57,7 @@ class TextFile:
             return 1
 
 
-def _detect_encoding(source: Source) -> str:
+def _detect_encoding(source: InputFile) -> str:
     import chardet
 
     sample = source.head(_SAMPLE_BYTES)

@@ -16,12 +16,12 @@ from python_calamine import (
 
 from evalmesh.files.errors import InputError, located
 from evalmesh.files.header import Cells, Header, count_expected, find_header, is_blank
+from evalmesh.files.input_file import InputFile
 from evalmesh.files.limits import MAX_LOADED_BYTES
-from evalmesh.files.source import Source
 from evalmesh.files.table import SAMPLE_ROWS, Row, Table
 
 
-def read_workbook(source: Source, sheet_name: str | None, expected: Sequence[str]) -> Table:
+def read_workbook(source: InputFile, sheet_name: str | None, expected: Sequence[str]) -> Table:
     try:
         with source.open(random_access=True) as file, located(source.name):
             if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > MAX_LOADED_BYTES:

@@ -13,8 +13,8 @@ from evalmesh.results.statistics import ALPHA, Sample, critical, rate_interval, 
 FEWEST_LABELS = 10
 """For a corrected rate."""
 
-Verdict = bool | None
-"""None if the judge erred, skipped or fell back."""
+Passed = bool | None
+"""Whether the judge passed an item. None if the judge erred, skipped or fell back."""
 
 _PREDICTIONS = {True: 1.0, False: 0.0, None: 0.5}
 
@@ -24,7 +24,7 @@ class Judged(msgspec.Struct):
 
     item: Item
     label: bool
-    verdict: Verdict
+    verdict: Passed
     note: str = ""
     reasoning: str | None = None
 
@@ -94,7 +94,7 @@ def difference(first: Iterable[Judged], second: Iterable[Judged]) -> JudgeDiffer
 
 
 def corrected_rate(
-    sample: Iterable[tuple[bool, Verdict]], verdicts: Mapping[Verdict, int], clusters: int | None = None
+    sample: Iterable[tuple[bool, Passed]], verdicts: Mapping[Passed, int], clusters: int | None = None
 ) -> tuple[float, Interval]:
     """Estimate people's pass rate by prediction-powered inference (PPI++), with its interval.
 
@@ -102,7 +102,7 @@ def corrected_rate(
     The judge's mean is moved by its error on the sample, and is trusted only as far as it predicts the
     labels. An item with no verdict stays in, as a prediction of one half.
     """
-    cells: dict[tuple[bool, Verdict], float] = dict(Counter(sample))
+    cells: dict[tuple[bool, Passed], float] = dict(Counter(sample))
     unlabelled = Counter(verdicts)
     for (_, verdict), count in cells.items():
         unlabelled[verdict] -= int(count)
@@ -117,9 +117,7 @@ def corrected_rate(
     return rate, (max(0.0, min(rate, centre - half)), min(1.0, max(rate, centre + half)))
 
 
-def _powered(
-    cells: Mapping[tuple[bool, Verdict], float], unlabelled: Counter[Verdict]
-) -> tuple[float, float]:
+def _powered(cells: Mapping[tuple[bool, Passed], float], unlabelled: Counter[Passed]) -> tuple[float, float]:
     """Return the estimate and its variance."""
     labelled = [(float(label), _PREDICTIONS[verdict], count) for (label, verdict), count in cells.items()]
     others = [(_PREDICTIONS[verdict], float(count)) for verdict, count in unlabelled.items()]

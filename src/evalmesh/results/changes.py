@@ -126,7 +126,7 @@ def too_few(change: MetricChange) -> Measured:
     return untested(change, "fewer than half of the items can be compared", "too few pairs")
 
 
-def judge(findings: Sequence[Finding], candidates: int) -> None:
+def give_verdicts(findings: Sequence[Finding], candidates: int) -> None:
     """Give each change its test and its verdict. The findings are those of all the candidates together."""
     at_worst = []
     for each in findings:

@@ -23,15 +23,15 @@ MAX_CELLS = 20_000
 _LONGEST_NAME = 100
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 
-Cell = tuple[str, str]
-"""The expected class, and the predicted one."""
+ClassPair = tuple[str, str]
+"""The expected class and the predicted one, which name a cell of the matrix."""
 
 
 class Confusion(msgspec.Struct, omit_defaults=True):
     counts: Matrix = {}
     overflowed: bool = False
 
-    def add(self, cells: Mapping[Cell, int]) -> None:
+    def add(self, cells: Mapping[ClassPair, int]) -> None:
         for (expected, predicted), count in cells.items():
             row = self.counts.setdefault(expected, {})
             row[predicted] = row.get(predicted, 0) + count
@@ -57,12 +57,12 @@ def class_name(text: str) -> str:
     return text or NO_ANSWER
 
 
-def cell_of(score: Score) -> Cell | None:
+def cell_of(score: Score) -> ClassPair | None:
     expected = score.details and score.details.get(EXPECTED_CLASS)
     return (expected, score.label) if isinstance(expected, str) and score.label is not None else None
 
 
-def cells_of(matrix: Matrix) -> Counter[Cell]:
+def cells_of(matrix: Matrix) -> Counter[ClassPair]:
     return Counter({(expected, each): row[each] for expected, row in matrix.items() for each in row})
 
 
@@ -74,7 +74,7 @@ def possible_classes(item: Item) -> Iterator[tuple[str, str]]:
             yield name, class_name(as_text(value))
 
 
-def f1_by_class(cells: Mapping[Cell, int]) -> dict[str, float]:
+def f1_by_class(cells: Mapping[ClassPair, int]) -> dict[str, float]:
     """For each class that was expected or predicted. No answer is a miss, and is no class itself."""
     mentions = Counter[str]()
     for (expected, predicted), count in cells.items():
@@ -84,7 +84,7 @@ def f1_by_class(cells: Mapping[Cell, int]) -> dict[str, float]:
     return {name: 2 * cells.get((name, name), 0) / count for name, count in mentions.items()}
 
 
-def macro_f1(cells: Mapping[Cell, int], strays: int = 0) -> float:
+def macro_f1(cells: Mapping[ClassPair, int], strays: int = 0) -> float:
     """`strays` counts further classes, which were predicted and never expected."""
     scores = f1_by_class(cells)
     return math.fsum(scores.values()) / (len(scores) + strays)

@@ -6,9 +6,9 @@ from typing import Any, Literal, Self, get_args
 
 import msgspec
 
-from evalmesh.results.changes import Finding, MetricChange, judge
+from evalmesh.results.changes import Finding, MetricChange, give_verdicts
 from evalmesh.results.figure_changes import measure_figures
-from evalmesh.results.matching import Criteria, Match, spelled
+from evalmesh.results.matching import Criteria, Match, field_name
 from evalmesh.results.notes import notes_on_pairing, notes_on_runs
 from evalmesh.results.paired import measure_all
 from evalmesh.results.pairing import Pairs
@@ -16,7 +16,7 @@ from evalmesh.results.sequential import SequentialTest
 from evalmesh.results.sides import Side
 from evalmesh.results.wins import Wins, measure_wins
 
-Verdict = Literal["regressed", "inconclusive", "passed"]
+OverallVerdict = Literal["regressed", "inconclusive", "passed"]
 """The worst first."""
 
 
@@ -54,13 +54,13 @@ class Comparison(msgspec.Struct, kw_only=True):
         criteria = msgspec.structs.replace(criteria, candidates=len(candidates))
         findings: list[Finding] = []
         comparisons = [cls._measured(Match(old, new, criteria), criteria, findings) for new in candidates]
-        judge(findings, len(candidates))
+        give_verdicts(findings, len(candidates))
         return comparisons
 
     @classmethod
     def _measured(cls, match: Match, criteria: Criteria, findings: list[Finding]) -> Self:
         (old, new), pairing = match.sides, match.pairing
-        key = spelled(new, match.key)
+        key = field_name(new, match.key)
         early = SequentialTest(match, criteria) if new.origin.stopped_early else None
         if early is not None:
             for position in filter(early.is_pending, range(new.summary.total)):
@@ -122,7 +122,7 @@ class Comparison(msgspec.Struct, kw_only=True):
         return self.doubt is None
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> OverallVerdict:
         return "regressed" if self.regressions else "passed" if self.conclusive else "inconclusive"
 
     @property
@@ -143,5 +143,5 @@ class Comparison(msgspec.Struct, kw_only=True):
         return plain
 
 
-def worst_verdict(comparisons: Sequence[Comparison]) -> Verdict:
-    return min((each.verdict for each in comparisons), key=get_args(Verdict).index)
+def worst_verdict(comparisons: Sequence[Comparison]) -> OverallVerdict:
+    return min((each.verdict for each in comparisons), key=get_args(OverallVerdict).index)

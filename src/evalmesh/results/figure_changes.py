@@ -9,7 +9,7 @@ from evalmesh.core.errors import EvaluationFailed
 from evalmesh.core.outcome import PENDING
 from evalmesh.results.bootstrap import MOST_GROUPS, UNKNOWN, Group, Resampled, resample
 from evalmesh.results.changes import LEFT_OUT, Finding, Measured, MetricChange, too_few, untested
-from evalmesh.results.classes import NO_ANSWER, Cell, cell_of, macro_f1
+from evalmesh.results.classes import NO_ANSWER, ClassPair, cell_of, macro_f1
 from evalmesh.results.figures import RunFigures
 from evalmesh.results.gates import Limits
 from evalmesh.results.identity import digest
@@ -97,8 +97,8 @@ def _macro_f1(match: Match, was: RunFigures, now: RunFigures, margins: Limits) -
         return untested(change, f"{change.name} cannot be tested, since {lacks}")
     olds, news = (_cells(side, was.name) for side in match.sides)
     group_of = _grouper(match)
-    seen: dict[int, Group[Counter[Cell]]] = defaultdict(lambda: (Counter(), Counter()))
-    at_worst: dict[int, Group[Counter[Cell]]] = defaultdict(lambda: (Counter(), Counter()))
+    seen: dict[int, Group[Counter[ClassPair]]] = defaultdict(lambda: (Counter(), Counter()))
+    at_worst: dict[int, Group[Counter[ClassPair]]] = defaultdict(lambda: (Counter(), Counter()))
     partners = ((at, news[partner]) for at, partner in match.pairing.pairs)
     for at, after in chain(partners, ((at, None) for at in match.pairing.not_compared())):
         before, group = olds[at], group_of[at]
@@ -120,7 +120,7 @@ def _macro_f1(match: Match, was: RunFigures, now: RunFigures, margins: Limits) -
     return change, finding
 
 
-def _resampled_f1(match: Match, groups: Sequence[Group[Counter[Cell]]]) -> Resampled:
+def _resampled_f1(match: Match, groups: Sequence[Group[Counter[ClassPair]]]) -> Resampled:
     olds, news = (_set_strays_apart(side) for side in zip(*groups, strict=True))
     [(_, found)] = resample(list(zip(olds, news, strict=True)), _f1_of_draw)
     if 2 * sum(old != new for old, new in groups) < len(groups):
@@ -133,7 +133,7 @@ def _resampled_f1(match: Match, groups: Sequence[Group[Counter[Cell]]]) -> Resam
     return found
 
 
-def _set_strays_apart(parts: Sequence[Counter[Cell]]) -> list[tuple[Counter[Cell], int]]:
+def _set_strays_apart(parts: Sequence[Counter[ClassPair]]) -> list[tuple[Counter[ClassPair], int]]:
     """Take out of each part, and count, the classes that were never expected and that only it predicts.
 
     Other items would give other such outputs, so one that is drawn twice must count as two classes.
@@ -142,25 +142,25 @@ def _set_strays_apart(parts: Sequence[Counter[Cell]]) -> list[tuple[Counter[Cell
     spread = Counter(name for part in parts for name in {name for _, name in part} - expected)
     found = []
     for part in parts:
-        strays, cells = {name for _, name in part if spread[name] == 1}, Counter[Cell]()
+        strays, cells = {name for _, name in part if spread[name] == 1}, Counter[ClassPair]()
         for (was, now), count in part.items():
             cells[was, NO_ANSWER if now in strays else now] += count
         found.append((cells, len(strays)))
     return found
 
 
-def _f1_of_draw(parts: Sequence[tuple[Counter[Cell], int]]) -> dict[str, float]:
-    total: dict[Cell, int] = defaultdict(int)
+def _f1_of_draw(parts: Sequence[tuple[Counter[ClassPair], int]]) -> dict[str, float]:
+    total: dict[ClassPair, int] = defaultdict(int)
     for cells, _ in parts:
         for cell, count in cells.items():
             total[cell] += count
     return {"macro_f1": macro_f1(total, sum(strays for _, strays in parts))}
 
 
-def _cells(side: Side, evaluation: str) -> list[Cell | None]:
+def _cells(side: Side, evaluation: str) -> list[ClassPair | None]:
     """Return each item's cell, by position. Equal cells are one object, which spares memory."""
-    cells: list[Cell | None] = [None] * side.summary.total
-    known: dict[Cell | None, Cell | None] = {}
+    cells: list[ClassPair | None] = [None] * side.summary.total
+    known: dict[ClassPair | None, ClassPair | None] = {}
     for item in side.items():
         for each in item.outcomes:
             if each.eval_name == evaluation and not each.degraded and (cell := cell_of(each.value)):

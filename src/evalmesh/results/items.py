@@ -7,10 +7,9 @@ from typing import Annotated, Any
 
 import msgspec
 
+from evalmesh.core import fields as core_fields
 from evalmesh.core.errors import ErrorInfo
 from evalmesh.core.outcome import Outcome, Status
-
-SECTIONS = ("inputs", "expected_outputs", "metadata", "extras")
 
 Position = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
 
@@ -34,9 +33,13 @@ class DatasetItem(msgspec.Struct, omit_defaults=True, gc=False):
         if name == "id" and self.id is not None:
             return self.id
         for section in (self.metadata, self.inputs, self.extras):
-            if section and (value := _value_in(section, name)) is not None:
+            if section and (value := value_in(section, name)) is not None:
                 return value
         return None
+
+
+SECTIONS = tuple(name for name in DatasetItem.__struct_fields__ if name in core_fields.SECTIONS)
+"""In the order in which an item has them, and an export shows them."""
 
 
 class Item(DatasetItem, omit_defaults=True, gc=False):
@@ -68,9 +71,7 @@ class Item(DatasetItem, omit_defaults=True, gc=False):
     def field(self, name: str) -> Any:
         """The metadata that was given to `enrich_span` comes last."""
         value = DatasetItem.field(self, name)
-        return (
-            _value_in(self.enrichment.get("metadata"), name) if value is None and self.enrichment else value
-        )
+        return value_in(self.enrichment.get("metadata"), name) if value is None and self.enrichment else value
 
     @property
     def error(self) -> ErrorInfo | None:
@@ -84,13 +85,14 @@ class Item(DatasetItem, omit_defaults=True, gc=False):
         return 0.0 if self.task is None else self.task.latency_ms
 
 
-def _value_in(fields: object, name: str) -> Any:
+def value_in(fields: object, name: str) -> Any:
+    """Return the value of a key, or of a dotted path of keys. None if there is none."""
     if not isinstance(fields, dict):
         return None
     if name in fields or "." not in name:  # A name may have a dot in it.
         return fields.get(name)
     first, _, rest = name.partition(".")
-    return _value_in(fields.get(first), rest)
+    return value_in(fields.get(first), rest)
 
 
 def in_batches(items: Iterable[Item], size: int = 5000) -> Iterator[list[Item]]:

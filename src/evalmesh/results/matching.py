@@ -98,8 +98,8 @@ class Match:
         return sum(is_used)
 
     def _roles_for(self, side: Side) -> Roles:
-        cluster = self.cluster and spelled(side, self.cluster)
-        key = spelled(side, self.key)
+        cluster = self.cluster and field_name(side, self.cluster)
+        key = field_name(side, self.key)
         return msgspec.structs.replace(side.origin, key=key, cluster=cluster, answer_fields=self.ignored)
 
     def _pair(self, roles: list[Roles]) -> Pairing:
@@ -131,7 +131,7 @@ class Match:
         return array("q", (own or item for own, item in zip(clusters, self.old.items, strict=True)))
 
 
-def spelled(side: Side, name: str) -> str:
+def field_name(side: Side, name: str) -> str:
     """Return the name as the run's items spell it."""
     fields = side.summary.fields
     return name if name in fields else next((each for each in fields if fold(each) == fold(name)), name)

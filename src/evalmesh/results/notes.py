@@ -23,17 +23,17 @@ def notes_on_runs(old: Side, new: Side, changes: list[MetricChange]) -> Iterator
         yield f"Only the baseline has {names}. Run it on the candidate too, or make a baseline without it."
     yield from dict.fromkeys(change.note for change in changes if change.note)
     for name, side in (("baseline", old), ("candidate", new)):
-        summary, has_stopped = side.summary, side.origin.stopped_early
-        gaps = {
-            "has errors on": summary.statuses[ERROR],
-            "has a fallback's answers on": summary.fallbacks,
-            "was stopped early, and did not run" if has_stopped else "has yet to finish": summary.statuses[
-                PENDING
-            ],
-        }
-        for words, count in gaps.items():
+        summary = side.summary
+        unfinished = (
+            "was stopped early, and did not run" if side.origin.stopped_early else "has yet to finish"
+        )
+        for words, count, advice in (
+            ("has errors on", summary.statuses[ERROR], "Mend their cause and resume it"),
+            ("has a fallback's answers on", summary.fallbacks, "Resume it"),
+            (unfinished, summary.statuses[PENDING], "Resume it"),
+        ):
             if count:
-                yield f"The {name} {words} {count:,} of its items. Resume it to compare their scores."
+                yield f"The {name} {words} {count:,} of its items. {advice} to compare their scores."
     for name, fingerprint in old.origin.fingerprints.items():
         if new.origin.fingerprints.get(name, fingerprint) != fingerprint:
             yield f"{name} itself was edited between the runs."

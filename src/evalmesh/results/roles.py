@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from evalmesh.core.roles import CONTEXT, EXPECTED, INPUT, OUTPUT, names_expected, role_of
-from evalmesh.results.items import SECTIONS, DatasetItem
+from evalmesh.results.items import SECTIONS, DatasetItem, value_in
 from evalmesh.results.runs import Run, RunStatus
 
 
@@ -95,11 +95,4 @@ def value_at(item: DatasetItem, path: str) -> Any:
     """Return the value at a path such as `inputs.question` or `outputs`, or None if the item has none."""
     section, _, rest = path.partition(".")
     value = getattr(item, section, None)
-    while rest:
-        if not isinstance(value, dict):
-            return None
-        if rest in value:  # A name may have a dot in it.
-            return value[rest]
-        name, _, rest = rest.partition(".")
-        value = value.get(name)
-    return value
+    return value_in(value, rest) if rest else value

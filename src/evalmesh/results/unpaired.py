@@ -8,14 +8,14 @@ import msgspec
 from msgspec.structs import replace
 
 from evalmesh.results.breakdown import summarise_parts, value_of
-from evalmesh.results.changes import TASK_METRIC, Finding, Measured, MetricChange, judge, untested
+from evalmesh.results.changes import TASK_METRIC, Finding, Measured, MetricChange, give_verdicts, untested
 from evalmesh.results.clusters import GroupedScores
 from evalmesh.results.comparison import Comparison
 from evalmesh.results.evidence import Unpaired
 from evalmesh.results.figures import MetricSummary, Summary
 from evalmesh.results.gates import missing_scores
 from evalmesh.results.items import Item
-from evalmesh.results.matching import Criteria, no_such_field, spelled
+from evalmesh.results.matching import Criteria, field_name, no_such_field
 from evalmesh.results.metrics import counterpart
 from evalmesh.results.runs import Run
 from evalmesh.results.sides import Origin, Side
@@ -56,7 +56,7 @@ def compare_parts(
     """Hold each later part against the first."""
     whole = Part(run, run.id, run.summary)
     criteria.margins.check_names(run.summary.metrics, TASK_METRIC)
-    roles = replace(whole.origin, cluster=spelled(whole, criteria.cluster or run.cluster or CONVERSATION))
+    roles = replace(whole.origin, cluster=field_name(whole, criteria.cluster or run.cluster or CONVERSATION))
     with GroupedScores(roles) as scores:
         summaries = summarise_parts(run, items, split.part_of, scores, split.by or "")
         if criteria.cluster and not scores.has_clusters:
@@ -77,7 +77,7 @@ def compare_parts(
                 notes=list(_notes(run, split, summaries.get(None))),
             )
             comparisons.append(comparison)
-    judge(findings, len(others))
+    give_verdicts(findings, len(others))
     return comparisons
 
 

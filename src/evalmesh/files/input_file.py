@@ -25,7 +25,7 @@ _GZIP_START = b"\x1f\x8b"
 _LOG = re.compile(r"\.log$|\.(log|jsonl|ndjson)[._-][\d._-]+$", re.IGNORECASE)
 
 
-class Source:
+class InputFile:
     """It can be read any number of times. `suffix` gives its format, and `size` its bytes once unpacked."""
 
     def __init__(self, path: str | os.PathLike[str], descriptor: int | None = None) -> None:
