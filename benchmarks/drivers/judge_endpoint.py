@@ -22,7 +22,7 @@ parser.add_argument("--refusing", type=float, default=0.0, help="the share that 
 options = parser.parse_args()
 
 LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
-VERDICT = {"reasoning": "The reply follows from the question, and its sentences connect.", "verdict": "yes"}
+VERDICT = {"explanation": "The reply follows from the question, and its sentences connect.", "verdict": "yes"}
 MESSAGE = {"role": "assistant", "content": json.dumps(VERDICT)}
 COMPLETION = {
     "id": "c",

@@ -3,6 +3,7 @@ import random
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 from evalmesh import BatchStopped, Score, Usage, report_usage
 from evalmesh.core.errors import EvalError
@@ -10,6 +11,7 @@ from evalmesh.evaluators import Coherence, Conciseness, Pairwise
 from evalmesh.experiments import Experiment, evaluate
 from tests.cli.commands import evalmesh, write_rows  # noqa: F401
 from tests.experiments.billing import PRICE, Billing
+from tests.judges.endpoint import Endpoint
 
 
 @pytest.fixture
@@ -73,8 +75,8 @@ def test_a_budget_is_kept_and_the_run_goes_on_from_there(endpoint, budget):
     rows, checks = replies(200), [Coherence(endpoint.judge()), Conciseness(endpoint.judge()), len_of]
     with pytest.raises(BatchStopped, match="of its budget of") as stopped:
         evaluate(rows, None, checks, budget=budget)
-    run, dearest = Experiment.get("latest"), max(endpoint.charges)
-    assert budget - dearest <= endpoint.bill <= budget + dearest
+    run, most = Experiment.get("latest"), max(endpoint.charges)
+    assert budget - most <= endpoint.bill <= budget + most
     assert (stopped.value.kind, run.status, run.summary.statuses["error"]) == ("budget", "interrupted", 0)
     assert run.summary.cost == pytest.approx(endpoint.bill)
     run = evaluate(rows, None, checks, resume=run, budget=100)
@@ -151,6 +153,39 @@ def test_calls_that_time_out_count_against_the_budget():
     with pytest.raises(BatchStopped, match="of its budget"):
         evaluate([{"question": n} for n in range(40)], answer, budget=3)
     assert len(calls) == 3 and "timed out is not in that cost" in str(Experiment.get("latest"))
+
+
+def gateway_timeouts(request):
+    return web.Response(status=504) if request.attempt == 1 else None
+
+
+def test_requests_that_got_no_reply_are_counted_beside_the_cost():
+    with Billing(gateway_timeouts) as endpoint:
+        run = evaluate(replies(3), None, [Coherence(endpoint.judge())])
+    stored = Experiment.get(run.id).summary
+    assert (stored.usage.unreported, stored.cost) == (3, pytest.approx(endpoint.bill))
+
+
+def test_requests_that_got_no_reply_count_against_the_budget():
+    rows = [{"response": f"Reply {n}."} for n in range(10, 30)]
+    with Billing(gateway_timeouts) as endpoint:
+        with pytest.raises(BatchStopped, match="for requests that got no reply"):
+            evaluate(rows, None, [Coherence(endpoint.judge())], budget=0.005)
+        assert 2 * endpoint.bill <= 0.005 + max(endpoint.charges)
+
+
+def test_max_tokens_keeps_a_budget_when_replies_suddenly_use_all_of_it():
+    def script(request):
+        written = 10 if len(bill) < 150 else 10_000
+        bill.append(100 + written)
+        usage = {"prompt_tokens": 100, "completion_tokens": written}
+        return web.json_response({"choices": [{"message": {"content": "yes"}}], "usage": usage})
+
+    bill = []
+    with Endpoint(script) as endpoint, pytest.raises(BatchStopped, match="of its budget"):
+        judge = endpoint.judge(price=(1, 1), max_tokens=10_000)
+        evaluate([{"response": f"{n}"} for n in range(400)], None, [Coherence(judge)], budget=0.1)
+    assert 85_000 < sum(bill) <= 100_000
 
 
 def test_a_judge_that_times_out_before_its_cost_is_known_stops_a_budgeted_run():

@@ -153,6 +153,25 @@ def test_an_endpoint_that_is_silent_or_absent_is_named(serve):
     assert f"{url}/chat/completions cannot be reached" in outcome(endpoint.judge(base_url=url)).error.message
 
 
+@pytest.mark.parametrize(("status", "unanswered"), [(503, 0), (504, 1), (200, 1)])
+def test_a_request_that_may_be_charged_for_is_counted_though_a_retry_succeeds(serve, status, unanswered):
+    endpoint = serve(lambda request: web.Response(status=status) if request.attempt == 1 else None)
+    usage = outcome(endpoint.judge(price=(1, 1))).usage
+    assert (usage.unreported, usage.cost) == (unanswered, pytest.approx(usage.total_tokens / 1e6))
+
+
+def test_a_timeout_may_be_charged_for_and_a_refused_connection_cannot(serve):
+    endpoint = serve(lambda request: asyncio.sleep(60))
+    assert outcome(endpoint.judge(timeout_seconds=0.05, max_retries=0)).usage.unreported == 1
+    assert outcome(endpoint.judge(base_url=f"http://127.0.0.1:{free_port()}/v1", max_retries=0)).usage is None
+
+
+@pytest.mark.parametrize("model", ["openai/m", "openai/responses/m", "anthropic/m", "bedrock/m", "ollama/m"])
+def test_a_judge_knows_the_bound_on_its_replies(model):
+    assert Judge(model, max_tokens=300).max_tokens == 300
+    assert Judge(model).max_tokens == (16_000 if "anthropic" in model else None)
+
+
 def test_a_long_error_page_is_quoted_briefly(serve):
     endpoint = serve(lambda request: web.Response(status=500, text="a" * 1_000_000 + " ****"))
     error = outcome(endpoint.judge(max_retries=0)).error

@@ -3,20 +3,11 @@
 Each one is a required key, since providers enforce those and not all enforce the length of a list.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from evalmesh.core.plain import clean_text
-from evalmesh.judges.question import Answer
-
-
-def _object(properties: Mapping[str, object]) -> dict[str, Any]:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(properties),
-        "additionalProperties": False,
-    }
+from evalmesh.judges.question import Answer, strict_object
 
 
 class Checklist:
@@ -24,7 +15,7 @@ class Checklist:
 
     def __init__(self, numbers: Iterable[int], each: Answer) -> None:
         self._keys, self._each = list(map(str, numbers)), each
-        self.schema = _object(dict.fromkeys(self._keys, each.schema))
+        self.schema = strict_object(dict.fromkeys(self._keys, each.schema))
         self.wording = f"an object with keys {', '.join(self._keys)}, each {each.wording}"
 
     def read(self, given: Any) -> dict[int, Any]:
@@ -57,7 +48,7 @@ class Claims:
 
     def __init__(self) -> None:
         self._supported = Boolean()
-        claim = _object({"text": {"type": "string"}, "supported": self._supported.schema})
+        claim = strict_object({"text": {"type": "string"}, "supported": self._supported.schema})
         self.schema: dict[str, Any] = {"type": "array", "items": claim}
 
     def read(self, given: Any) -> list[dict[str, Any]]:

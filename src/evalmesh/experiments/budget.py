@@ -1,7 +1,8 @@
 """Stop a run before it spends more than it may, allowing for the calls that are in flight.
 
-Each call reserves ten times what the dearest call of its evaluation so far would cost at its size. So
-calls run side by side while there is plenty left, and one at a time at the very end.
+Each call reserves ten times what the most expensive call of its evaluation so far would cost at its size,
+or more if its `max_tokens` allows more. So calls run side by side while there is plenty left, and one at a
+time at the very end.
 """
 
 import threading
@@ -17,6 +18,7 @@ from evalmesh.core.job import CANCELLED, Columns, Deliver, Job
 from evalmesh.core.outcome import Cell
 from evalmesh.core.records import Record, snapshot
 from evalmesh.evaluators.judged import Judged
+from evalmesh.experiments.previewing import Preview, can_preview, preview_context
 from evalmesh.reports.formats import dollars
 
 KIND = "budget"
@@ -33,6 +35,8 @@ class _Call(msgspec.Struct):
     job: Job
     deliver: Deliver
     size: int
+    ceiling: float
+    """The most that its requests can cost, or 0 if nothing bounds them."""
     reserved: float | None = None
     """None if nothing is known yet of what it costs."""
 
@@ -43,12 +47,13 @@ class _Account(msgspec.Struct):
     waiting: deque[_Call] = msgspec.field(default_factory=deque)
     running: int = 0
     measured: int = 0
-    dearest: float = 0.0
-    dearest_byte: float = 0.0
+    max_cost: float = 0.0
+    max_cost_per_byte: float = 0.0
 
     def next_reservation(self) -> float | None:
-        most = max(self.dearest, self.dearest_byte * self.waiting[0].size)
-        return MARGIN * most if self.measured else None
+        call = self.waiting[0]
+        most = max(self.max_cost, self.max_cost_per_byte * call.size)
+        return max(MARGIN * most, call.ceiling) if self.measured else None
 
 
 class Budget:
@@ -57,6 +62,8 @@ class Budget:
     def __init__(self, limit: float) -> None:
         check_positive("budget", limit)
         self._limit, self._spent, self._reserved = limit, 0.0, 0.0
+        self._assumed = 0.0
+        """The part of `_spent` that stands for requests that got no reply."""
         self._accounts: dict[tuple[str, bool], _Account] = defaultdict(_Account)
         self._paying = self._unknown = 0
         """How many of the running calls have a reservation, and how many have an unknown cost."""
@@ -72,6 +79,8 @@ class Budget:
             if not any(each.waiting for each in accounts):
                 return
         message = f"It has spent {dollars(self._spent)} of its budget of {dollars(self._limit)}."
+        if self._assumed:
+            message += f" That allows {dollars(self._assumed)} for requests that got no reply."
         if self._unpriced is not None:
             message = f"{self._unpriced}, so the budget cannot be kept."
         raise BatchStopped(ErrorInfo(KIND, message, fatal=True))
@@ -82,7 +91,13 @@ class Budget:
 
     def schedule(self, backend: ScheduledBackend, job: Job, deliver: Deliver) -> None:
         calls = [
-            _Call(backend, job.only([evaluation], [row]), deliver, _size(evaluation, record))
+            _Call(
+                backend,
+                job.only([evaluation], [row]),
+                deliver,
+                _size(evaluation, record),
+                _ceiling(evaluation, record),
+            )
             for evaluation in job.evaluations
             for row, record in enumerate(job.records)
         ]
@@ -131,7 +146,7 @@ class Budget:
         if reservation is None:
             return left > 0 and not self._unknown
         is_alone = not (self._paying or self._unknown)
-        return not reservation or reservation <= left or (is_alone and account.dearest <= left)
+        return not reservation or reservation <= left or (is_alone and account.max_cost <= left)
 
     def _take(self, account: _Account) -> _Call:
         account.waiting[0].reserved = account.next_reservation()
@@ -148,20 +163,20 @@ class Budget:
         (evaluation,), cell = call.job.evaluations, columns[0][0]
         usage = sum((each.usage for each in cell if each.usage), Usage())
         says_its_cost, error = _says_its_cost(evaluation, cell, usage), cell[0].error
-        timed_out = error is not None and error.kind == "timeout"
+        unanswered = usage.unreported + (error is not None and error.kind in ("timeout", "deadline"))
         call.deliver(part, columns)  # First, so that the run cannot stop between this and the count.
         with self._lock:
             account, cost = self._account(call.job), usage.cost or 0.0
-            if timed_out:  # No reply said what it used, but the provider may still charge for it.
-                cost = max(cost, account.dearest)
             self._count(account, call, -1)
-            self._spent += cost
             account.measured += says_its_cost
-            account.dearest = max(account.dearest, cost)
-            account.dearest_byte = max(account.dearest_byte, cost / call.size)
+            account.max_cost = max(account.max_cost, cost)
+            account.max_cost_per_byte = max(account.max_cost_per_byte, cost / call.size)
+            assumed = unanswered * max(account.max_cost, call.ceiling)  # The provider may charge for those.
+            self._spent += cost + assumed
+            self._assumed += assumed
             if usage.is_unpriced:
                 self._unpriced = f"{evaluation.name} used tokens at an unknown price"
-            elif timed_out and not account.measured and isinstance(evaluation.source, Judged):
+            elif unanswered and not (assumed or account.measured) and _asks_a_judge(evaluation, usage):
                 self._unpriced = f"{evaluation.name} timed out before any reply had shown its cost"
         self._start_what_fits()
 
@@ -184,7 +199,21 @@ def _says_its_cost(evaluation: Evaluation, cell: Cell, usage: Usage) -> bool:
     """A call that ended before it could pay, or that reused a verdict, says nothing of the next."""
     if usage.total_tokens or usage.cost:
         return True
-    return not (usage.reused or isinstance(evaluation.source, Judged) or cell[0].error)
+    return not (usage.reused or _asks_a_judge(evaluation, usage) or cell[0].error)
+
+
+def _asks_a_judge(evaluation: Evaluation, usage: Usage) -> bool:
+    return isinstance(evaluation.source, Judged) or usage.unreported > 0
+
+
+def _ceiling(evaluation: Evaluation, record: Record) -> float:
+    """Price a built-in's requests as if each byte were a token, and each reply used all its `max_tokens`."""
+    judge = evaluation.source.judge if isinstance(evaluation.source, Judged) else None
+    if not (judge and judge.max_tokens and can_preview(evaluation)):
+        return 0.0
+    preview = Preview(evaluation, record, preview_context())
+    preview.abandon()
+    return sum(judge.cost_of(each.prompt.size, judge.max_tokens) or 0.0 for each in preview.calls)
 
 
 def _size(evaluation: Evaluation, record: Record) -> int:

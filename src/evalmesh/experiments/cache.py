@@ -1,4 +1,4 @@
-"""The judges' replies that are kept in a store, and those that are being bought now."""
+"""The judges' replies that are kept in a store, and those that are being asked for now."""
 
 import logging
 import threading
@@ -21,7 +21,7 @@ class ReplyCache:
     def __init__(self, store: Store, repeats: int) -> None:
         self._store, self._repeats = store, repeats
         self._lock = threading.Lock()
-        self._buying: dict[str, Future[None]] = {}
+        self._asking: dict[str, Future[None]] = {}
         self._unsaved: dict[str, str] = {}
         self._recent: OrderedDict[str, str] = OrderedDict()
         self._saver, self._saving = Threads(limit=1), threading.Lock()
@@ -41,16 +41,16 @@ class ReplyCache:
             return found
 
     def claim(self, keys: Collection[str]) -> Future[None] | None:
-        """Return None if the caller is to buy and `release` these, and else what to wait for."""
+        """Return None if the caller is to ask for and `release` these, and else what to wait for."""
         with self._lock:
-            if other := next(filter(None, map(self._buying.get, keys)), None):
+            if other := next(filter(None, map(self._asking.get, keys)), None):
                 return other
             done = Future[None]()
             done.set_running_or_notify_cancel()  # One waiter's cancellation must not reach the others.
             if all(key in self._recent for key in keys):  # They came while the store was being read.
                 done.set_result(None)
                 return done
-            self._buying |= dict.fromkeys(keys, done)
+            self._asking |= dict.fromkeys(keys, done)
         return None
 
     def keep(self, replies: Mapping[str, str]) -> None:
@@ -65,7 +65,7 @@ class ReplyCache:
 
     def release(self, keys: Collection[str]) -> None:
         with self._lock:
-            claims = {self._buying.pop(key) for key in set(keys)}
+            claims = {self._asking.pop(key) for key in set(keys)}
         for claim in claims:
             claim.set_result(None)
 

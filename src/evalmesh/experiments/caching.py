@@ -18,7 +18,7 @@ from evalmesh.core.spending import count_asking, wants_replies
 from evalmesh.experiments.cache import ReplyCache
 from evalmesh.experiments.previewing import Preview, can_preview, preview_context
 from evalmesh.experiments.work import current_position
-from evalmesh.judges.asking import Inquiry, all_of, answerer
+from evalmesh.judges.asking import JudgeCall, all_of, answerer
 from evalmesh.judges.question import Verdict
 from evalmesh.runtime.threads import Threads
 
@@ -71,7 +71,7 @@ class CachingBackend(ScheduledBackend):
         if rows:
             part = job.only(job.evaluations, rows)
             part.context = _with(job.context, wants_replies, True)
-            self._backend.schedule(part, partial(self._bought, claims, deliver))
+            self._backend.schedule(part, partial(self._keep_replies, claims, deliver))
 
     def _serve_again(self, job: Job, deliver: Deliver, _: object) -> None:
         self._waiting.remove(job)
@@ -85,16 +85,14 @@ class CachingBackend(ScheduledBackend):
         (evaluation,), context = job.evaluations, preview_context()
         previews = {row: Preview(evaluation, record, context) for row, record in enumerate(job.records)}
         keys = {
-            row: [
-                self._cache.key(each.digest, job.positions[row]) for each in preview.inquiries if each.digest
-            ]
+            row: [self._cache.key(each.digest, job.positions[row]) for each in preview.calls if each.digest]
             for row, preview in previews.items()
         }
         replies, answered = self._cache.find([key for each in keys.values() for key in each]), {}
         for row, preview in previews.items():
-            known = zip(preview.inquiries, map(replies.get, keys[row]))  # noqa: B905 (a function has no key)
+            known = zip(preview.calls, map(replies.get, keys[row]))  # noqa: B905 (a function has no key)
             found = [verdict for each, reply in known if reply and (verdict := each.reuse(reply))]
-            if found and len(found) == len(preview.inquiries):
+            if found and len(found) == len(preview.calls):
                 preview.go_on(found)
             # An error here may not be one on a worker, which has its own settings.
             if preview.cell is not None and error_of(preview.cell) is None:
@@ -106,22 +104,24 @@ class CachingBackend(ScheduledBackend):
                 preview.abandon()
         return answered, keys
 
-    def _bought(self, claims: Mapping[int, list[str]], deliver: Deliver, part: Job, columns: Columns) -> None:
+    def _keep_replies(
+        self, claims: Mapping[int, list[str]], deliver: Deliver, part: Job, columns: Columns
+    ) -> None:
         for position, (outcome, *_) in zip(part.positions, columns[0], strict=True):
             replies, outcome.replies = outcome.replies or {}, UNSET
             self._cache.keep({self._cache.key(digest, position): reply for digest, reply in replies.items()})
             self._cache.release(claims.get(position, ()))
         deliver(part, columns)
 
-    async def _answer(self, inquiries: list[Inquiry]) -> list[Verdict]:
-        return await all_of(map(self._answer_one, inquiries))
+    async def _answer(self, calls: list[JudgeCall]) -> list[Verdict]:
+        return await all_of(map(self._answer_one, calls))
 
-    async def _answer_one(self, inquiry: Inquiry) -> Verdict:
-        if inquiry.digest is None:
-            return await inquiry.buy()
+    async def _answer_one(self, call: JudgeCall) -> Verdict:
+        if call.digest is None:
+            return await call.send()
         # A function that asks several times, to take a vote, must get several verdicts.
-        times = count_asking(inquiry.digest)
-        key, claimed = self._cache.key(inquiry.digest + f"+{times}" * bool(times), current_position.get()), []
+        times = count_asking(call.digest)
+        key, claimed = self._cache.key(call.digest + f"+{times}" * bool(times), current_position.get()), []
         reply = (await asyncio.to_thread(self._cache.find, [key])).get(key)
         if reply is None:
             if (other := self._cache.claim([key])) is None:
@@ -130,9 +130,9 @@ class CachingBackend(ScheduledBackend):
                 await asyncio.wrap_future(other)
                 reply = (await asyncio.to_thread(self._cache.find, [key])).get(key)
         try:
-            if reply is not None and (verdict := inquiry.reuse(reply)):
+            if reply is not None and (verdict := call.reuse(reply)):
                 return verdict
-            verdict = await inquiry.buy()
+            verdict = await call.send()
             self._cache.keep({key: verdict.reply})
             return verdict
         finally:

@@ -74,8 +74,8 @@ class _Pricing(ScheduledBackend):
         if not can_preview(evaluation):
             return cell
         preview, usage = Preview(evaluation, record, preview_context()), Usage(cost=0.0)
-        for each in preview.inquiries:
-            tokens = len(msgspec.json.encode(each.prompt)) // BYTES_A_TOKEN
+        for each in preview.calls:
+            tokens = each.prompt.size // BYTES_A_TOKEN
             usage += Usage(tokens, OUTPUT_TOKENS, cost=each.judge.cost_of(tokens, OUTPUT_TOKENS))
         preview.abandon()
         cell[0].usage = usage

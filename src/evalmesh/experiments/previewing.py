@@ -14,24 +14,24 @@ from evalmesh.core.execute import execute_async
 from evalmesh.core.outcome import Cell
 from evalmesh.core.records import Record
 from evalmesh.evaluators.judged import Judged
-from evalmesh.judges.asking import Inquiry, answerer
+from evalmesh.judges.asking import JudgeCall, answerer
 from evalmesh.judges.question import Verdict
 
 
 class Preview:
-    """One built-in on one record. It has either `inquiries` that it waits on, or its finished `cell`."""
+    """One built-in on one record. It has either `calls` that it waits on, or its finished `cell`."""
 
     def __init__(self, evaluation: Evaluation, record: Record, context: Context) -> None:
-        self.inquiries: list[Inquiry] = []
+        self.calls: list[JudgeCall] = []
         self.cell: Cell | None = None
         self._steps = execute_async(evaluation, record)
         context.run(self.go_on, None)
 
     def go_on(self, verdicts: list[Verdict] | None) -> None:
         try:
-            self.inquiries = self._steps.send(verdicts)
+            self.calls = self._steps.send(verdicts)
         except StopIteration as stop:
-            self.inquiries, self.cell = [], stop.value
+            self.calls, self.cell = [], stop.value
 
     def abandon(self) -> None:
         self._steps.close()
@@ -49,5 +49,5 @@ def preview_context() -> Context:
 
 
 @coroutine
-def _pause(inquiries: list[Inquiry]) -> Generator[Any, list[Verdict], list[Verdict]]:
-    return (yield inquiries)
+def _pause(calls: list[JudgeCall]) -> Generator[Any, list[Verdict], list[Verdict]]:
+    return (yield calls)

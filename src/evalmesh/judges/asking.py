@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 spending.start_counting()
 
 
-class Inquiry(msgspec.Struct, gc=False):
+class JudgeCall(msgspec.Struct, gc=False):
     """One question about one piece of material, for one judge."""
 
     judge: "Judge"
@@ -44,14 +44,14 @@ class Inquiry(msgspec.Struct, gc=False):
         verdict.usage = REUSED
         return verdict
 
-    async def buy(self) -> Verdict:
+    async def send(self) -> Verdict:
         verdict = await self.judge.send(self)
         if self.digest is not None:
             spending.keep_reply(self.digest, verdict.reply)
         return verdict
 
 
-answerer: ContextVar[Callable[[list[Inquiry]], Awaitable[list[Verdict]]] | None] = ContextVar(
+answerer: ContextVar[Callable[[list[JudgeCall]], Awaitable[list[Verdict]]] | None] = ContextVar(
     "evalmesh_answerer", default=None
 )
 """Set within a run that keeps a cache."""
@@ -62,11 +62,11 @@ def has_cache() -> bool:
     return answerer.get() is not None or spending.wants_replies.get()
 
 
-async def answer(inquiries: list[Inquiry]) -> list[Verdict]:
+async def answer(calls: list[JudgeCall]) -> list[Verdict]:
     cache = answerer.get()
-    verdicts = await (all_of(each.buy() for each in inquiries) if cache is None else cache(inquiries))
+    verdicts = await (all_of(each.send() for each in calls) if cache is None else cache(calls))
     for verdict in verdicts:
-        if verdict.usage is REUSED:  # What is bought is counted as it is paid for.
+        if verdict.usage is REUSED:  # The others were counted as their replies came.
             spending.add(REUSED)
     return verdicts
 

@@ -4,11 +4,13 @@ import asyncio
 import inspect
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 import msgspec
 
 from evalmesh.core.errors import Skip, Usage, add_usage, describe, http_status, response_headers
+from evalmesh.core.evaluation import is_async
 from evalmesh.core.plain import encode
 from evalmesh.core.secrets import SHORTEST_SECRET, redact
 from evalmesh.judges import errors
@@ -68,15 +70,17 @@ class HttpEndpoint:
         self.more_room = provider.api.more_room
         self._api, self._name, self._settings, self._access = provider.api, name, settings, access
         self._address = Address(self.who, access.url, dict(self._api.headers) | access.headers, timeout)
-        source = access.login
-        self._login = PerProcess(lambda: source and Login(source, timeout))
+        self._login = access.login and PerProcess(partial(Login, access.login, timeout))
 
     async def send(self, prompt: Prompt) -> Reply:
         request = self._api.request(self._name, prompt)
         for name, value in self._settings.items():
             ours = request.get(name)
             request[name] = ours | value if isinstance(ours, dict) and isinstance(value, dict) else value
-        reply = await self._exchange(request)
+        if self._login is None:
+            reply = self._read(await self._address.post(encode(request)), {})
+        else:
+            reply = self._read(*await self._post_signed(self._login.get(), encode(request)))
         if self._may_have_shifted(request, reply):
             self._settings = self._settings | {"shift": False}
             spent, reply = reply.usage, await self.send(prompt)
@@ -94,8 +98,8 @@ class HttpEndpoint:
         window = request.get("options", {}).get("num_ctx") or SMALLEST_OLLAMA_WINDOW
         return reply.ending == "complete" and (reply.usage or Usage()).total_tokens >= window
 
-    async def _exchange(self, request: Body) -> Reply:
-        signed, (status, headers, body) = await self._post(encode(request))
+    def _read(self, response: Response, signed: dict[str, str]) -> Reply:
+        status, headers, body = response
         secrets = [each.removeprefix("Bearer ") for each in (self._access.headers | signed).values()]
         if status == 200:
             try:
@@ -113,24 +117,23 @@ class HttpEndpoint:
             raise errors.BadKey(f"{error} {self._access.key_advice}", error.reply)
         raise error
 
-    async def _post(self, body: bytes) -> tuple[dict[str, str], Response]:
-        """Return the headers that a login added, and the response."""
-        if not (login := self._login.get()):
-            return {}, await self._address.post(body)
+    async def _post_signed(self, login: Login, body: bytes) -> tuple[Response, dict[str, str]]:
+        """Return the response, and the headers that the login added."""
         signer = await login.signer(self.who)
         signed, sent_at = signer(self._access.url, body), clock.now()
         response = await self._address.post(body, signed)
         if response[0] == 401:  # The token may have just expired.
             renewed = (await login.signer(self.who, sent_at))(self._access.url, body)
             if renewed != signed:
-                return renewed, await self._address.post(body, renewed)
-        return signed, response
+                return await self._address.post(body, renewed), renewed
+        return response, signed
 
 
 class FunctionModel:
     """Any other provider: `function(messages)` or `function(messages, schema)`, sync or async."""
 
     caches_if_asked = False
+    max_tokens = None
     more_room = "Let the function ask for more."
 
     def __init__(self, function: Callable[..., Any], timeout: float) -> None:
@@ -145,7 +148,7 @@ class FunctionModel:
             inspect.signature(function).bind([], **({"schema": {}} if self._takes_schema else {}))
         except TypeError:
             raise TypeError(f"{self.model} must take `messages`, and may take `schema`.") from None
-        self._is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        self._is_async = is_async(function)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FunctionModel, (self.function, self.timeout)
@@ -187,7 +190,9 @@ class FunctionModel:
             complaint = encode({"message": _without_keys(str(error))}).decode()
             return classify(self.who, status, response_headers(error) | wait, complaint)
         if info.retryable:
-            failure = errors.Unavailable(f"{self.who} failed: {info.message}", None, info.retry_after)
+            is_late = "Timeout" in type(error).__name__
+            kind = errors.ReplyLost if is_late else errors.Unavailable
+            failure = kind(f"{self.who} failed: {info.message}", None, info.retry_after)
             failure.outage = info.outage
             return failure
         return error

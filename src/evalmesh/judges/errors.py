@@ -48,9 +48,16 @@ class Unavailable(JudgeError):
     final = outage = True
     may_retry = True
     """False if the endpoint says that another try is useless."""
+    may_be_billed = False
 
 
-class TimedOut(Unavailable):
+class ReplyLost(Unavailable):
+    """The request went out, so the model may have done its work."""
+
+    may_be_billed = True
+
+
+class TimedOut(ReplyLost):
     """The text may be the cause as well as the endpoint."""
 
     outage = False

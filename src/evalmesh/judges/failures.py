@@ -86,12 +86,14 @@ def classify(
         return found
 
     if status < 300:
-        return error(errors.Unavailable, "sent something other than a model's reply")
+        return error(errors.ReplyLost, "sent something other than a model's reply")
     if status < 400:
         return error(
             errors.Misconfigured, "redirects, which is not followed. Set base_url to its new address"
         )
-    if status >= 500 or status in (408, 409, 424):
+    if status in (408, 504, 524):  # A gateway gave up waiting for the model.
+        return error(errors.ReplyLost, "is failing")
+    if status >= 500 or status in (409, 424):
         return error(errors.Unavailable, "is failing")
     # OpenRouter: the requests under way have reserved the credit.
     if status == 402 and wait is not None and wait <= MAX_RETRY_AFTER:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, Self
 
@@ -13,9 +14,9 @@ from evalmesh.core.backend import check_count, check_positive
 from evalmesh.core.errors import Usage, add_usage
 from evalmesh.core.plain import encode
 from evalmesh.judges import errors
-from evalmesh.judges.asking import Inquiry, answer, has_cache
+from evalmesh.judges.asking import JudgeCall, answer, has_cache
 from evalmesh.judges.endpoint import Endpoint, FunctionModel
-from evalmesh.judges.limits import Limits
+from evalmesh.judges.limits import ClientLimits
 from evalmesh.judges.logins import is_header_value
 from evalmesh.judges.material import Prompt, lay_out
 from evalmesh.judges.model import HttpModel
@@ -116,9 +117,10 @@ class Judge:
                 settings,
             )
             max_concurrency = max_concurrency or self._source.provider.max_concurrency
-        self.model, self.max_retries = self._source.model, max_retries
+        self.model, self.max_tokens = self._source.model, self._source.max_tokens
+        self.max_retries = max_retries
         self._bounds = max_concurrency, _rate_and_burst(rate_limit)
-        self._limits = PerProcess(partial(Limits, *self._bounds))
+        self._limits = PerProcess(partial(ClientLimits, *self._bounds))
         self._rates = None if price is None else given_rates(price)
         self._takes_schema = True
 
@@ -127,7 +129,7 @@ class Judge:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._limits = PerProcess(partial(Limits, *self._bounds))
+        self._limits = PerProcess(partial(ClientLimits, *self._bounds))
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # A copy would lose the key, and escape the limits.
@@ -156,58 +158,53 @@ class Judge:
         Put first what other questions may share, such as documents, so that a provider can cache it.
         Raises `JudgeError`, whose `usage` has what was spent.
         """
-        inquiry = self._inquiry(question, material)
-        return (await answer([inquiry]))[0] if has_cache() else await self.send(inquiry)
+        call = self._call(question, material)
+        return (await answer([call]))[0] if has_cache() else await self.send(call)
 
     async def ask_each(self, question: Question, materials: Iterable[Mapping[str, object]]) -> list[Verdict]:
         """Put the question about several materials at once. An error's `usage` has what all of them spent."""
-        return await answer([self._inquiry(question, material) for material in materials])
+        return await answer([self._call(question, material) for material in materials])
 
-    def _inquiry(self, question: Question, material: Mapping[str, object]) -> Inquiry:
+    def _call(self, question: Question, material: Mapping[str, object]) -> JudgeCall:
         prompt = lay_out(question.instructions, question.schema, material)
-        return Inquiry(self, question, prompt, self._source.digest(prompt) if has_cache() else None)
+        return JudgeCall(self, question, prompt, self._source.digest(prompt) if has_cache() else None)
 
-    async def send(self, inquiry: Inquiry) -> Verdict:
-        """Put an inquiry to the model itself, past any cache."""
+    def send(self, call: JudgeCall) -> Awaitable[Verdict]:
+        """Put a call to the model itself, past any cache."""
         endpoint = self._source.endpoint()
-        if (slots := self._limits.get().slots) is None:
-            return await self._ask_in_turn(endpoint, inquiry)
-        await slots.queue.wait()
-        try:
-            return await self._ask_in_turn(endpoint, inquiry)
-        finally:
-            slots.release()
+        if self._limits.get().slots or call.prompt.shared:
+            return self._ask_in_turn(endpoint, call)
+        return self._ask(endpoint, call, call.prompt)
 
-    async def _ask_in_turn(self, endpoint: Endpoint, inquiry: Inquiry) -> Verdict:
-        if not ((prompt := inquiry.prompt).shared and endpoint.caches_if_asked):
-            return await self._ask(endpoint, inquiry, replace(prompt, shared=0))
-        async with sharing((endpoint.quota, endpoint.identity), prompt) as is_marked:
-            return await self._ask(endpoint, inquiry, prompt if is_marked else replace(prompt, shared=0))
+    async def _ask_in_turn(self, endpoint: Endpoint, call: JudgeCall) -> Verdict:
+        async with self._limits.get().slots or nullcontext(), sharing(endpoint, call.prompt) as prompt:
+            return await self._ask(endpoint, call, prompt)
 
-    async def _ask(self, endpoint: Endpoint, inquiry: Inquiry, prompt: Prompt) -> Verdict:
+    async def _ask(self, endpoint: Endpoint, call: JudgeCall, prompt: Prompt) -> Verdict:
         usage: Usage | None = None
-        user = prompt.user
         if needs_lists := self._rates is None and self._source.list_price() is not None:
             loading.get()
         try:
             for _ in range(MAX_ASKS):
-                sent = replace(prompt, user=user, schema=prompt.schema if self._takes_schema else None)
+                sent = prompt if self._takes_schema else replace(prompt, schema=None)
                 request = Request(endpoint, self._limits.get().tokens, sent)
-                reply = await request.reply(self.max_retries)
+                try:
+                    reply = await request.reply(self.max_retries)
+                finally:
+                    if request.unanswered:  # The cost stays known, but only as a lower bound.
+                        usage = _count(usage, Usage(cost=0.0, unreported=request.unanswered))
                 if request.prompt.schema is None:
                     self._takes_schema = False
                 if needs_lists:
                     await lists_loaded()
-                spending.add(spent := self._spent(reply))
-                usage = add_usage(usage, spent)
+                usage = _count(usage, self._spent(reply))
                 try:
                     _check_ending(endpoint, reply)
-                    verdict = inquiry.read(reply.text)
+                    verdict = call.read(reply.text)
                 except ValueError as error:
                     problem = str(error)
-                    user = (
-                        f"{prompt.user}\n\nYour last reply could not be read: {problem}. Reply in JSON only."
-                    )
+                    complaint = f"\n\nYour last reply could not be read: {problem}. Reply in JSON only."
+                    prompt = replace(prompt, user=call.prompt.user + complaint)
                 else:
                     verdict.usage = usage
                     return verdict
@@ -252,6 +249,12 @@ def _model_name(model: object) -> str:
     if not isinstance(model, str):
         raise TypeError(f"model must be a name, a Judge or a function, not {type(model).__name__}.")
     return model
+
+
+def _count(usage: Usage | None, spent: Usage | None) -> Usage | None:
+    """Add what was spent to the running evaluation's total, and return it added to `usage`."""
+    spending.add(spent)
+    return add_usage(usage, spent)
 
 
 def _check_ending(endpoint: Endpoint, reply: Reply) -> None:

@@ -21,11 +21,19 @@ SILENT_TICKS, TICK_SECONDS = 20, 0.025
 
 
 class Slots:
-    """At most `count` callers at once. Each `queue.wait` is followed by a `release`."""
+    """At most `count` callers at once. Use `async with`, or `queue.wait` and then `release`."""
 
     def __init__(self, count: int) -> None:
         self._free: float = count
         self.queue = WaitQueue(self._take, clock, self.release)
+
+    async def __aenter__(self) -> None:
+        if self._free != math.inf:
+            await self.queue.wait()
+
+    async def __aexit__(self, *error: object) -> None:
+        if self._free != math.inf:
+            self.release()
 
     def release(self) -> None:
         with self.queue.lock:
@@ -34,9 +42,10 @@ class Slots:
 
     def open(self) -> None:
         """Let everyone through, from now on."""
-        with self.queue.lock:
-            self._free = math.inf
-            self.queue.wake()
+        if self._free != math.inf:
+            with self.queue.lock:
+                self._free = math.inf
+                self.queue.wake()
 
     def _take(self) -> float:
         if not self._free:
@@ -45,7 +54,7 @@ class Slots:
         return 0.0
 
 
-class Trial(Slots):
+class SlowStart(Slots):
     """Few requests at once to a model that has not answered yet, so that a bad key costs only those.
 
     Silence is counted in turns of the loop that would read a refusal. A clock would run on while a busy
@@ -68,7 +77,7 @@ class Trial(Slots):
             self.open()
 
 
-class Limits:
+class ClientLimits:
     """One judge's `max_concurrency` and `rate_limit`, in one process."""
 
     def __init__(self, concurrency: int | None, rate_and_burst: tuple[float, int] | None) -> None:
@@ -83,11 +92,13 @@ class Quota:
         self._pacer = Pacer()
         self._queue = WaitQueue(lambda: self._pacer.take(clock.now()), clock)
         self._breakers: dict[object, Breaker] = {}
-        self.trials: defaultdict[object, Trial] = defaultdict(Trial)
+        self.slow_starts: defaultdict[object, SlowStart] = defaultdict(SlowStart)
 
-    def breaker(self, model: object, name: str) -> Breaker:
+    def breaker(self, model: object, who: str) -> Breaker:
         """Return the breaker for one model and its settings, which may fail while others work."""
-        return self._breakers.get(model) or self._breakers.setdefault(model, Breaker(name, _BREAKER, clock))
+        return self._breakers.get(model) or self._breakers.setdefault(
+            model, Breaker(who.replace("The", "the", 1), _BREAKER, clock)
+        )
 
     async def wait_turn(self, place: int | None) -> float:
         """Return the time, once a request may be sent."""

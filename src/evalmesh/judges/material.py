@@ -28,7 +28,7 @@ _HEADING = "The material:"
 Schema = dict[str, Any]
 
 
-class Prompt(msgspec.Struct, frozen=True):
+class Prompt(msgspec.Struct, frozen=True, gc=False):
     """All that one question sends to a model."""
 
     system: str
@@ -36,6 +36,11 @@ class Prompt(msgspec.Struct, frozen=True):
     schema: Schema | None
     shared: int = 0
     """How many characters at the start of `user` other questions may have in common with this one."""
+
+    @property
+    def size(self) -> int:
+        """In bytes, with the schema."""
+        return len(encode(self))
 
     @property
     def messages(self) -> list[dict[str, str]]:

@@ -39,6 +39,7 @@ class HttpModel:
         self.model, self.timeout = model, timeout
         self.provider, self.name = find_provider(model, base_url)
         self.settings = self.provider.settings(temperature, max_tokens, extra_body)
+        self.max_tokens = self.provider.max_tokens(self.settings)
         self._api_key, self._credential = api_key, credential
         self._headers: dict[str, str | None] = dict(headers)
         self._base_url = base_url or self.provider.named_url()

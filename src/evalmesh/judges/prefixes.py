@@ -8,7 +8,10 @@ import functools
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from msgspec.structs import replace
+
 from evalmesh.core.plain import encode
+from evalmesh.judges.endpoint import Endpoint
 from evalmesh.judges.limits import Slots
 from evalmesh.judges.material import Prompt
 from evalmesh.resilience.waiting import sleep
@@ -35,10 +38,15 @@ def _prefix(key: int) -> PerProcess[_Prefix]:
 
 
 @asynccontextmanager
-async def sharing(model: object, prompt: Prompt) -> AsyncIterator[bool]:
-    """Wait until the prompt should go, and say whether to mark its prefix."""
+async def sharing(endpoint: Endpoint, prompt: Prompt) -> AsyncIterator[Prompt]:
+    """Wait until the prompt should go, and give it with `shared` as 0 unless its prefix is to be marked."""
+    unmarked = replace(prompt, shared=0)
+    if not (prompt.shared and endpoint.caches_if_asked):
+        yield unmarked
+        return
     # Providers put the schema before the messages, so it is part of the prefix.
-    known = _prefix(hash((model, encode(prompt.schema), prompt.user[: prompt.shared])))
+    start = encode(prompt.schema), prompt.user[: prompt.shared]
+    known = _prefix(hash((endpoint.quota, endpoint.identity, start)))
     if clock.now() - known.get().used_at > CACHE_SECONDS:
         known.pop()
     prefix = known.get()
@@ -49,7 +57,7 @@ async def sharing(model: object, prompt: Prompt) -> AsyncIterator[bool]:
         prefix.is_marked = prefix.is_marked or prefix.under_way > 1 or prefix.uses > 3
         if is_marked := prefix.is_marked:
             is_ahead = await prefix.first.queue.wait(timeout=HEAD_START_SECONDS)
-        yield is_marked
+        yield prompt if is_marked else unmarked
     finally:
         prefix.under_way -= 1
         if is_ahead:

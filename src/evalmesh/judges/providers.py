@@ -46,6 +46,12 @@ class Provider(msgspec.Struct, frozen=True):
             return extra_body | {self.sampling_field: {**extra_body.get(self.sampling_field, {}), **sampling}}
         return extra_body | sampling
 
+    def max_tokens(self, settings: dict[str, Any]) -> int | None:
+        """Return the most that a reply may use, if a request with these settings says."""
+        sampling = settings.get(self.sampling_field, {}) if self.sampling_field else settings
+        limit = sampling.get(self.max_tokens_field, self.api.default_max_tokens)
+        return limit if isinstance(limit, int) and limit > 0 else None
+
     def home(self) -> str | None:
         return self.base_url
 

@@ -17,6 +17,16 @@ def _json(value: object) -> str:
     return encode(value).decode()
 
 
+def strict_object(properties: Mapping[str, object]) -> dict[str, Any]:
+    """Return the schema of an object with all these keys and no other, as providers' strict modes demand."""
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
+
+
 def _loosely(text: str) -> str:
     return text.strip(" \t\r\n.*`\"'").casefold()
 
@@ -115,12 +125,7 @@ class Question:
         self.system = FRAME + BEFORE_INSTRUCTIONS + self.instructions
         # The explanation comes first, so that the verdict follows from it.
         properties = {EXPLANATION: {"type": "string"}} | {name: a.schema for name, a in self.answers.items()}
-        self.schema = {
-            "type": "object",
-            "properties": properties,
-            "required": list(properties),
-            "additionalProperties": False,
-        }
+        self.schema = strict_object(properties)
 
     def fingerprint_settings(self) -> object:
         return self.system

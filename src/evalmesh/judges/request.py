@@ -28,6 +28,8 @@ PROBE_POLL_SECONDS = 0.05
 class Request:
     """One prompt on its way to a model. Afterwards `prompt.schema` is None if the endpoint refused it."""
 
+    unanswered = 0
+    """How many attempts got no reply that says what they used, and may be charged for all the same."""
     _reply: Reply | None = None
     _error: errors.Unavailable
     _history: FailureHistory
@@ -38,7 +40,7 @@ class Request:
     def __init__(self, endpoint: Endpoint, tokens: WaitQueue | None, prompt: Prompt) -> None:
         self._endpoint, self._tokens, self.prompt = endpoint, tokens, prompt
         self._quota = endpoint.quota.get()
-        self._breaker = self._quota.breaker(endpoint.identity, endpoint.who.replace("The", "the", 1))
+        self._breaker = self._quota.breaker(endpoint.identity, endpoint.who)
 
     async def reply(self, max_retries: int) -> Reply:
         """Return the reply, or raise the `JudgeError` that ended the last attempt."""
@@ -73,20 +75,17 @@ class Request:
     async def _attempt(self) -> ErrorInfo | None:
         """Return the error if the endpoint is failing. A 429 or a refused schema uses up no attempt."""
         while self._reply is None:
-            trial = self._quota.trials[self._endpoint.identity]
-            await trial.queue.wait()
-            try:
+            slow_start = self._quota.slow_starts[self._endpoint.identity]
+            async with slow_start:
                 sent_at = await self._wait_turn()
-                trial.sending()
+                slow_start.sending()
                 error = await self._send(sent_at)
-            finally:
-                trial.release()
             if isinstance(error, errors.Throttled):
                 await self._slow_down(sent_at, error)
             elif error:
                 self._error = error
                 return describe(error)
-        trial.open()
+        slow_start.open()
         return None
 
     async def _send(self, sent_at: float) -> errors.Unavailable | None:
@@ -100,6 +99,7 @@ class Request:
         except errors.UnreadableVerdict as error:
             self._reply = Reply(error.reply or "", ending="invalid")
         except errors.Unavailable as error:
+            self.unanswered += error.may_be_billed
             if not error.may_retry:
                 raise
             return error
@@ -136,7 +136,7 @@ class Request:
     def _halt(self, error: errors.JudgeError) -> None:
         seconds = max(HALT_SECONDS, min(error.retry_after or 0.0, MAX_HALT_SECONDS))
         self._breaker.trip(describe(error), seconds)
-        self._quota.trials.pop(self._endpoint.identity, None)
+        self._quota.slow_starts.pop(self._endpoint.identity, None)
 
     def _raise_if_halted(self) -> None:
         error = self._breaker.last_error

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import aiohttp
 from yarl import URL
 
-from evalmesh.judges.errors import Misconfigured, TimedOut, Unavailable
+from evalmesh.judges.errors import Misconfigured, ReplyLost, TimedOut, Unavailable
 from evalmesh.runtime.forks import PerProcess
 from evalmesh.runtime.loops import start_coroutine
 
@@ -43,10 +43,8 @@ class Address:
     """Where to post, and how. Proxies are looked up here, once: `trust_env` would halve the rate."""
 
     def __init__(self, who: str, url: str, headers: dict[str, str], timeout: float) -> None:
-        self._who, self._url = (
-            who,
-            URL(url, encoded="%" in url),
-        )  # A signature covers the path as it is spelled.
+        self._who = who
+        self._url = URL(url, encoded="%" in url)  # A signature covers the path as it is spelled.
         ours = {"Content-Type": "application/json", "User-Agent": "evalmesh"}
         self._headers = dict(
             {name.lower(): (name, value) for name, value in (ours | headers).items()}.values()
@@ -76,7 +74,7 @@ class Address:
         while not stream.at_eof():
             content += await stream.readany()
             if len(content) > MAX_REPLY_BYTES:
-                raise Unavailable(f"{self._who} sent a reply of more than {MAX_REPLY_BYTES // 2**20} MiB.")
+                raise ReplyLost(f"{self._who} sent a reply of more than {MAX_REPLY_BYTES // 2**20} MiB.")
         return bytes(content)
 
     def _explain(self, error: Exception) -> Exception:
@@ -93,7 +91,8 @@ class Address:
             return kind(f"{who} cannot be reached: the proxy answered HTTP {error.status}.")
         if isinstance(error, aiohttp.ClientResponseError):
             return Unavailable(f"{who} did not answer in HTTP.")
-        return Unavailable(f"{who} cannot be reached: {error or type(error).__name__}")
+        kind = Unavailable if isinstance(error, aiohttp.ClientConnectorError) else ReplyLost
+        return kind(f"{who} cannot be reached: {error or type(error).__name__}")
 
 
 def _proxy_for(url: URL) -> URL | None:

@@ -49,6 +49,7 @@ class Wire:
     path: str
     headers: tuple[tuple[str, str], ...] = ()
     more_room = "Raise Judge(max_tokens=...)."
+    default_max_tokens: int | None = None
 
     def request(self, name: str, prompt: Prompt) -> Body:
         raise NotImplementedError
@@ -263,11 +264,12 @@ class _Message(msgspec.Struct, gc=False):
 class Messages(Wire):
     path = "/v1/messages"
     headers = (("anthropic-version", "2023-06-01"),)
+    default_max_tokens = 16_000  # This API requires a limit, and the model's thinking counts toward it.
 
     def request(self, name: str, prompt: Prompt) -> Body:
         user = {"role": "user", "content": _marked(prompt, {"cache_control": {"type": "ephemeral"}})}
-        # This API requires max_tokens, and the model's thinking counts toward it.
-        body = {"model": name, "system": prompt.system, "messages": [user], "max_tokens": 16_000}
+        body: Body = {"model": name, "system": prompt.system, "messages": [user]}
+        body["max_tokens"] = self.default_max_tokens
         if prompt.schema is not None:
             body["output_config"] = {"format": {"type": "json_schema", "schema": prompt.schema}}
         return body
