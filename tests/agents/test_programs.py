@@ -208,6 +208,10 @@ def test_the_fingerprint_follows_the_code_and_not_its_folder(tmp_path):
     first = fingerprint("a", "pass")
     assert fingerprint("b", "pass") == first
     assert first not in (fingerprint("c", "return"), fingerprint("d", "pass", config={"limit": 1}))
+    (rules := tmp_path / "rules.txt").write_text("one")
+    before = fingerprint("e", "pass", depends_on=[rules])
+    rules.write_text("another")
+    assert fingerprint("f", "pass", depends_on=[rules]) != before
 
 
 def test_the_fingerprint_follows_arguments_but_not_a_key(tmp_path):

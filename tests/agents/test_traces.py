@@ -401,3 +401,11 @@ def test_strands_keeps_its_messages_in_the_attributes_of_events(tmp_path):
         ["find"],
         9,
     )
+
+
+def test_an_agent_whose_own_prompt_asks_for_a_title_keeps_its_last_reply(read):
+    prompt = [says("system", "Give the title of the book."), ASKS]
+    first, last = says("assistant", "Let me look that up."), says("assistant", "Dune.")
+    calls = [span(2, 1, "chat", talk(prompt, first)), span(3, 1, "chat", talk([*prompt, first], last))]
+    (record,) = read([span(1, 0, "invoke_agent"), *calls])
+    assert record["output"] == "Dune."

@@ -174,3 +174,9 @@ def test_one_mapping_of_messages_serves_every_check():
     rows = [{"log": chat(FIND), "expected_invocations": [FIND]}]
     run = evaluate(rows, None, [ToolTrajectory()], score_fn_kwargs_mapping={"messages": "log"})
     assert run.summary.metrics[0].passed == 1
+
+
+@pytest.mark.parametrize("expected", [[], "[]"])
+def test_an_empty_list_expects_no_call(expected):
+    assert ToolTrajectory().score([turn(""), turn("")], expected).passed
+    assert "should have called no tool" in ToolTrajectory().score([turn("a")], expected).reasoning

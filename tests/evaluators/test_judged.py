@@ -82,9 +82,15 @@ def test_evaluate_fills_the_main_text():
     assert "a claim" in judge.calls[0].material
 
 
-@pytest.mark.parametrize(
-    "documents", [[], "", " ", [" ", None], None, float("nan"), "[]", np.array([])], ids=repr
-)
+@pytest.mark.parametrize("documents", [[], "[]", np.array([])], ids=repr)
+def test_a_retrieval_that_found_nothing_is_scored(documents):
+    judge, record = FakeJudge("no"), RECORD | {"retrieved_documents": documents}
+    assert outcome(ContextRelevance(judge), record).value.label == "low" and not judge.calls
+    assert outcome(RAGFaithfulness(judge), record).status == "failed"
+    assert "None were retrieved." in judge.calls[0].material
+
+
+@pytest.mark.parametrize("documents", ["", " ", [" ", None], None, float("nan")], ids=repr)
 def test_an_empty_context_is_an_error_and_costs_no_call(documents):
     judge = FakeJudge("yes")
     for kind in ContextRelevance, RAGFaithfulness:
@@ -139,6 +145,8 @@ def test_the_config_says_what_is_judged(config, record):
         ({"choices": ["Yes", "No"], "choice_scores": {"Yes": 0, "No": 1}}, "Yes", "failed", 0),
         ({"multi_choice": True}, ["Pass", "Fail"], "failed", 0),
         ({"multi_choice": True, "choices": ["a", "b"]}, [], "measured", None),
+        ({"multi_choice": True, "choices": ["Pass", "Fail", "Odd"]}, ["Pass", "Odd"], "measured", None),
+        ({"multi_choice": True, "choices": ["Pass", "Fail", "Odd"]}, ["Fail", "Odd"], "failed", 0),
         ({}, "Perhaps", "error", None),
     ],
 )

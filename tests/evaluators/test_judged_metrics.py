@@ -311,3 +311,15 @@ def test_a_second_run_reads_the_same_verdict(kind):
         runs = [evaluate([ROW], evaluators=[kind(endpoint.judge())]) for _ in range(2)]
     first, second = (run.results[0].outcomes[0].value for run in runs)
     assert first.value == second.value == 1 and first.details == second.details
+
+
+def test_claims_made_when_nothing_was_retrieved_are_unsupported_whatever_the_judge_knows():
+    judge = FakeJudge({"verdict": {"1": [{"text": "It is 5.", "supported": True}]}})
+    score = ClaimFaithfulness(judge).score(output="It is 5.", context=[])
+    assert (score.value, score.details["claims"]) == (0, [{"text": "It is 5.", "supported": False}])
+
+
+def test_a_text_without_spaces_is_numbered_in_passages_too():
+    judge = FakeJudge({"verdict": {"1": [], "2": []}})
+    ClaimFaithfulness(judge).score(output="\u4eca\u5929\u53d1\u8d27\u3002" * 10, context=["A fact."])
+    assert len(judge.calls) == 1

@@ -211,3 +211,29 @@ def test_evaluate_by_name():
 @pytest.mark.parametrize("name", CATALOG)
 def test_every_name_in_the_catalog_is_an_evaluator(name):
     assert hasattr(find(name), "as_evaluation")
+
+
+@pytest.mark.parametrize("kind", [str, json.loads])
+@pytest.mark.parametrize(
+    ("number", "inside", "outside"),
+    [
+        (
+            "42",
+            ["42", "It is 42.", "$42.00", "ORD-42", "41,42,43", "142 or 42"],
+            ["142", "420", "42.5", "1.42"],
+        ),
+        ("420", ["420 km"], ["1,420", "420,000"]),
+        ("3.5", ["3.5 kg", "3.50"], ["13.5", "3.51", "3.501"]),
+    ],
+)
+def test_a_number_is_not_contained_in_a_longer_one(kind, number, inside, outside):
+    assert [text for text in inside + outside if Contains().score(text, kind(number)).passed] == inside
+
+
+@pytest.mark.parametrize(
+    ("schema", "message"),
+    [({"items": {"format": "dateTime"}}, "spells 'date-time'"), ({"$ref": "other.json"}, "not fetched")],
+)
+def test_a_schema_that_could_not_be_applied_as_meant_is_refused(schema, message):
+    with pytest.raises(ValueError, match=message):
+        ValidJson(schema)

@@ -55,9 +55,7 @@ def _to_genai(given: Attributes, is_root: bool) -> Attributes:
     elif INPUT not in given and OUTPUT not in given:
         found |= _openllmetry(given)
     found |= {key: value for key, value in given.items() if key in _KEPT}
-    if (
-        found.get("gen_ai.tool.name") == "(merged tools)"
-    ):  # ADK's sum of parallel calls, each with its own span.
+    if found.get("gen_ai.tool.name") == "(merged tools)":  # ADK's sum of calls that each have a span.
         return {}
     if found.get(_CALL_ID) == "<not specified>":
         del found[_CALL_ID]

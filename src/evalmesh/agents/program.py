@@ -15,6 +15,7 @@ from evalmesh.agents.protocol import EvalResult
 from evalmesh.agents.scoring import encode_config, to_input, to_score
 from evalmesh.core.backend import check_positive
 from evalmesh.core.errors import BadReturn, EvalError
+from evalmesh.core.evaluation import Files
 from evalmesh.core.outcome import Score
 from evalmesh.core.secrets import is_credential
 from evalmesh.evaluators.builtin import BuiltIn
@@ -42,6 +43,7 @@ class ProgramEvaluator(BuiltIn):
         threshold: The least score that passes, unless the program gives a status.
         config: Settings for the program, sent with each record.
         timeout_seconds: How long the program may take for one record.
+        depends_on: The files that it imports or reads, so that a resume notices when they change.
 
     Example:
         ProgramEvaluator("answered.js").score(invocations=turns)
@@ -56,6 +58,8 @@ class ProgramEvaluator(BuiltIn):
         threshold: float | None = 0.5,
         config: Mapping[str, Any] | None = None,
         timeout_seconds: float = 30,
+        *,
+        depends_on: Files | None = None,
     ) -> None:
         check_positive("timeout_seconds", timeout_seconds)
         if isinstance(path, str | os.PathLike):
@@ -68,7 +72,9 @@ class ProgramEvaluator(BuiltIn):
             script = Path(next(filter(os.path.isfile, self._argv[1:]), self._argv[0]))
         if shutil.which(self._argv[0]) is None:
             raise FileNotFoundError(f"Cannot run {self._argv[0]}: it is not installed, or not executable.")
-        super().__init__(name=script.stem if name is None else name, threshold=threshold)
+        super().__init__(
+            name=script.stem if name is None else name, threshold=threshold, depends_on=depends_on
+        )
         self._config = encode_config(config)
         self.timeout_seconds = timeout_seconds
 

@@ -37,8 +37,15 @@ def side_calls(exchanges: Sequence[Exchange]) -> set[Span]:
             or any(_quotes(each, earlier) for earlier in exchanges[max(0, index - _COMPARED) : index])
         )
     }
-    # If all look so, the first is a user's own request.
-    return found if len(found) < len(exchanges) else {each.span for each in exchanges[1:]}
+    if len(found) < len(exchanges):
+        return found
+    # If all look so, the first is a user's own request, and so are those that carry on from it.
+    return {each.span for each in exchanges if not _continues(each, exchanges[0])}
+
+
+def _continues(later: Exchange, first: Exchange) -> bool:
+    is_same_prompt = later.instructions == first.instructions
+    return is_same_prompt and (later.question == first.question or bool(first.instructions.strip()))
 
 
 def _quotes(later: Exchange, earlier: Exchange) -> bool:

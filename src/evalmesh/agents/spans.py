@@ -70,7 +70,7 @@ def find_invocations(trace_id: str, spans: dict[str, Span]) -> tuple[list[Invoca
     return invocations, max(speakers, key=lambda span: span.start, default=None)
 
 
-def describe(spans: Iterable[Span], speaker: Span | None) -> dict[str, str]:
+def trace_attributes(spans: Iterable[Span], speaker: Span | None) -> dict[str, str]:
     """Return what a trace says of its service and its conversation, and the model that gave the reply."""
     ordered = sorted(spans, key=lambda span: (span.start, -span.end))
     models = [speaker, *reversed(ordered)] if speaker else ordered[::-1]
@@ -117,9 +117,7 @@ def _adopt_orphans(spans: dict[str, Span], agents: list[Span]) -> None:
             for agent in reversed(agents):
                 if agent.start <= span.start < agent.end:
                     line = [agent, *_ancestors(agent, spans)]
-                    if (
-                        line[-1].parent_id != span.parent_id
-                    ):  # Otherwise it lies above the agent, or beside it.
+                    if line[-1].parent_id != span.parent_id:  # Else it lies above the agent, or beside it.
                         span.parent_id = agent.span_id
                     break
 

@@ -12,7 +12,7 @@ from evalmesh.agents.exports import is_export
 from evalmesh.agents.jaeger import decode_jaeger
 from evalmesh.agents.otlp import Export, logs_of, spans_of
 from evalmesh.agents.span import Event, Span
-from evalmesh.agents.spans import describe, find_invocations, is_genai
+from evalmesh.agents.spans import find_invocations, is_genai, trace_attributes
 from evalmesh.core.errors import BadInput
 from evalmesh.files import InputError, Table, read_table
 from evalmesh.files.table import Row
@@ -99,4 +99,4 @@ def record_of(trace_id: str, spans: dict[str, Span]) -> tuple[Row, dict[str, str
             "user_query": turns[-1].user_content,
             "output": turns[-1].final_response,
         }
-    return record, describe(spans.values(), speaker)
+    return record, trace_attributes(spans.values(), speaker)

@@ -22,7 +22,7 @@ class ToolTrajectory(BuiltIn):
     """The share of turns whose tool calls match the expected turn's. By default, all must.
 
     It reads `invocations` or `messages`. `expected_invocations` holds turns, messages, or just the calls of
-    the whole conversation.
+    the whole conversation. With "exact", an empty list means that no tool should be called.
 
     Args:
         match: "exact" allows no other calls. "in_order" allows others between them, and "any_order" also
@@ -59,7 +59,8 @@ class ToolTrajectory(BuiltIn):
 
     def score(self, invocations: object, expected_invocations: object) -> Score:
         turns = _calls_by_turn(to_turns("invocations", invocations))
-        if calls := _bare_calls(expected_invocations):
+        calls = _bare_calls(expected_invocations)
+        if calls or (calls == [] and self.match == "exact"):  # The other matches would pass anything.
             fault = self._fault([call for turn in turns for call in turn], calls)
             return Score(float(fault is None), reasoning=fault and f"The agent {fault}.")
         if not (expected := _calls_by_turn(to_expected_turns(expected_invocations) or [])):
@@ -96,15 +97,17 @@ def _calls_by_turn(turns: list[InvocationData]) -> list[list[ToolCallData]]:
     return [turn.intermediate_steps.tool_calls for turn in turns]
 
 
-def _bare_calls(expected: object) -> list[ToolCallData]:
+def _bare_calls(expected: object) -> list[ToolCallData] | None:
     """Return the calls, if that is all that is listed: neither turns nor messages."""
     match listed := as_plain(expected):
+        case []:
+            return []
         case [{"name": _} | {"function": _} as first, *_] if first.keys().isdisjoint({"role", "content"}):
             try:
                 return [read_call("tool_call", fields_in(each)) for each in listed]
             except Unreadable as error:
                 raise BadInput(f"An expected call cannot be read: {error}.") from None
-    return []
+    return None
 
 
 def _comparable(value: object) -> Hashable:

@@ -71,9 +71,7 @@ class Turn:
         # If the model gave no id, a framework may make up two: for the message, and for the run.
         step = step or next((each for each in waiting if call.args in ({}, each.call.args)), None)
         step = step or self._add_steps([call])[0]
-        if (
-            call.args.keys() - {"value"} or not step.call.args
-        ):  # Bare text says less than the model's message.
+        if call.args.keys() - {"value"} or not step.call.args:  # Bare text says less than the message.
             step.call.args = call.args
         step.executed, step.result = True, result
         if result:

@@ -20,15 +20,10 @@ _ROLES = {
 }
 _CONTENT_KEYS = ("parts", "content", "refusal")
 _CALL_KEYS = ("tool_calls", "invalid_tool_calls", "function_call")
-_METADATA = (
-    "role",
-    "type",
-    "name",
-    "id",
-    "status",
-    "finish_reason",
-    "additional_kwargs",
-    "response_metadata",
+_KNOWN_KEYS = (
+    {*_CONTENT_KEYS, *_CALL_KEYS, "audio", "tool_call_chunks", "reasoning", "reasoning_content"}
+    | {"role", "type", "name", "id", "status", "finish_reason"}
+    | {"additional_kwargs", "response_metadata"}
 )
 _LIKE_CALLS = re.compile(r"(^|_)(tool|call|function|action)s?($|_)")
 
@@ -101,9 +96,8 @@ def _unwrap(given: object) -> Fields:
     message = fields_in(given)
     if "role" in message:
         return message
-    if (
-        role := str(message.get("type")).lower().removesuffix("messagechunk")
-    ) in _ROLES and "content" in message:
+    role = str(message.get("type")).lower().removesuffix("messagechunk")
+    if role in _ROLES and "content" in message:
         return message | {"role": role}
     # An item of the Responses API is a part that stands alone.
     kind = parts.typed(message)[0] if "type" in message else ""
@@ -145,16 +139,7 @@ def _read_message(number: int, given: Fields) -> Iterator[Message]:
 
 def _check_keys(given: Fields, role: str) -> None:
     """Refuse a message that may keep its text or its calls under a name that is not read."""
-    known = (
-        *_CONTENT_KEYS,
-        *_CALL_KEYS,
-        *_METADATA,
-        "audio",
-        "tool_call_chunks",
-        "reasoning",
-        "reasoning_content",
-    )
-    unknown = [key for key, value in given.items() if value and key not in known]
+    unknown = [key for key, value in given.items() if value and key not in _KNOWN_KEYS]
     if calls := [key for key in unknown if _LIKE_CALLS.search(key) and isinstance(given[key], list | dict)]:
         raise Unreadable(f"it has {calls[0]}, but tool calls belong in tool_calls")
     if role == "tool" and parts.read_result(given).output:

@@ -18,16 +18,8 @@ NAMED_CALL_TYPES = frozenset(
 # A turn has no place for media, the model's thoughts or an API's bookkeeping.
 SKIPPED_TYPES = frozenset(
     {"audio", "blob", "container_upload", "document", "file", "file_data", "image", "image_url"}
-    | {
-        "inline_data",
-        "input_audio",
-        "input_file",
-        "input_image",
-        "search_result",
-        "text_plain",
-        "uri",
-        "video",
-    }
+    | {"inline_data", "input_audio", "input_file", "input_image"}
+    | {"search_result", "text_plain", "uri", "video"}
     | {"reasoning", "reasoning_content", "reasoning_deadline", "redacted_thinking", "thinking", "thought"}
     | {"additional_tools", "cache_point", "compaction", "compaction_trigger", "configuration_update"}
     | {"current_time_reminder", "fallback", "mcp_approval_response", "mcp_list_tools", "mcp_tool_listing"}
@@ -84,11 +76,8 @@ def read_text(part: object) -> str:
         return part
     if isinstance(part, list):
         return "\n".join(map(read_text, part))
-    if not (
-        text := [value for key, value in fields_in(part).items() if key in ("text", "content", "refusal")]
-    ):
-        return ""
-    return read_text(text[0])
+    texts = [value for key, value in fields_in(part).items() if key in ("text", "content", "refusal")]
+    return read_text(texts[0]) if texts else ""
 
 
 def read_call(kind: str, part: Fields) -> ToolCallData:

@@ -90,8 +90,13 @@ class Deterministic(Judged):
         chosen = verdict.value
         if not self.multi_choice:
             return scored(verdict, self.choice_scores.get(chosen), chosen)
-        values = [self.choice_scores[each] for each in chosen if each in self.choice_scores]
-        return scored(verdict, min(values, default=None), ", ".join(chosen), {"choices": chosen})
+        return scored(verdict, self._lowest(chosen), ", ".join(chosen), {"choices": chosen})
+
+    def _lowest(self, chosen: list[str]) -> float | None:
+        """A choice that has no score may be the worst, unless the worst that has one was chosen too."""
+        scores = self.choice_scores
+        lowest = min((scores[each] for each in chosen if each in scores), default=None)
+        return lowest if scores.keys() >= set(chosen) or lowest == min(scores.values(), default=0) else None
 
 
 def _fields(config: Config) -> dict[str, str]:

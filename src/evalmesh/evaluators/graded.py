@@ -3,8 +3,9 @@
 from typing import Any, ClassVar
 
 from evalmesh.core.fields import ABSENT
-from evalmesh.evaluators.judged import Judged
+from evalmesh.evaluators.judged import Judged, nothing_retrieved
 from evalmesh.evaluators.material import conversation, documents, needed, optional, reply
+from evalmesh.evaluators.values import as_documents
 from evalmesh.judges import OneOf
 
 _GRADE = OneOf(["high", "medium", "low"])
@@ -59,7 +60,10 @@ low: they hold nothing, or next to nothing, that helps to answer.
 """
 
     async def score(self, user_query: object, retrieved_documents: object) -> Any:
-        return await self._grade(documents(retrieved_documents) | needed("query", user_query))
+        query = needed("query", user_query)
+        if not as_documents(retrieved_documents):
+            return nothing_retrieved("low")
+        return await self._grade(documents(retrieved_documents) | query)
 
 
 class RAGFaithfulness(Judged):

@@ -83,6 +83,10 @@ def scored(
     return Score(value, label=label, reasoning=verdict.reasoning, details=details, usage=verdict.usage)
 
 
+def nothing_retrieved(label: str | None = None) -> Score:
+    return Score(0.0, label=label, reasoning="No document was retrieved.")
+
+
 def check_wording(name: str, text: object) -> str:
     if not isinstance(text, str) or not text.strip():
         raise ValueError(f"{name} must be a text that tells the judge what to look for, not {text!r}.")

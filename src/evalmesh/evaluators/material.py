@@ -14,6 +14,8 @@ from evalmesh.evaluators.values import as_documents
 
 Material = dict[str, object]
 
+NO_DOCUMENTS: Material = {"documents": "None were retrieved."}
+
 
 def is_empty(value: object) -> bool:
     if isinstance(value, str):
@@ -38,6 +40,8 @@ def by_rank(context: object) -> dict[int, object]:
 
 def documents(given: object, required: bool = True) -> Material:
     """Give each document a part of its own, named for its rank, so that the judge can tell where it ends."""
+    if required and not as_documents(given):  # A retriever that found nothing, which is no missing field.
+        return NO_DOCUMENTS
     found = {f"document_{rank}": each for rank, each in by_rank(given).items()}
     if required:
         needed("The context", found)

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 from evalmesh.core.outcome import Score, ScoreStatus
 from evalmesh.evaluators.checklist import Boolean, Checklist, Claims
-from evalmesh.evaluators.judged import Judged, scored
+from evalmesh.evaluators.judged import Judged, nothing_retrieved, scored
 from evalmesh.evaluators.local.windows import sentences
-from evalmesh.evaluators.material import Material, by_rank, documents, needed, optional
+from evalmesh.evaluators.material import NO_DOCUMENTS, Material, by_rank, documents, needed, optional
 from evalmesh.evaluators.retrieval import average_precision
 from evalmesh.evaluators.values import as_documents, as_text
 
@@ -33,6 +33,8 @@ class _ByClaim(Judged):
         if not claims:
             reason = f"The judge found no claim to check. {verdict.reasoning or ''}".strip()
             return Score(reasoning=reason, status=ScoreStatus.SKIPPED, usage=verdict.usage)
+        if NO_DOCUMENTS.keys() <= sources.keys():  # Whatever the judge knows.
+            claims = [claim | {"supported": False} for claim in claims]
         details: dict[str, Any] = {"claims": claims}
         if passed_over := [passages[number] for number, listed in verdict.value.items() if not listed]:
             details["without_claims"] = passed_over
@@ -70,7 +72,7 @@ class ContextRecall(_ByClaim):
         query, text = needed("query", input), as_text("expected", expected)
         needed("expected", text)
         if not as_documents(context):
-            return _nothing_retrieved()
+            return nothing_retrieved()
         return await self._check_claims(documents(context) | query, "expected", text)
 
 
@@ -92,7 +94,7 @@ Sharing a subject is not enough.
     async def score(self, input: object, context: object, expected: object) -> Any:
         asked = needed("query", input) | needed("expected", expected)
         if not (retrieved := as_documents(context)):
-            return _nothing_retrieved()
+            return nothing_retrieved()
         shown = by_rank(retrieved)
         question = self._question(Checklist(shown, Boolean()))
         verdict = await self.judge.ask(question, documents(retrieved) | asked)
@@ -100,10 +102,6 @@ Sharing a subject is not enough.
         useful = [rank in shown and verdict.value[rank] for rank in range(1, len(retrieved) + 1)]
         details = {"documents": [{"number": rank, "useful": each} for rank, each in enumerate(useful, 1)]}
         return scored(verdict, average_precision(useful, sum(useful)), None, details)
-
-
-def _nothing_retrieved() -> Score:
-    return Score(0.0, reasoning="No document was retrieved.")
 
 
 def _passages(text: str) -> dict[int, str]:

@@ -60,14 +60,16 @@ class ExactMatch(Comparing):
 class Contains(Comparing):
     """1 if the expected text occurs in the output. `case_sensitive=False` ignores case.
 
-    Contains().score(output="It is in Paris.", expected="Paris")
+    A number must not be part of another: 42 is in "42 days", but not in "142" or "42.5".
+
+        Contains().score(output="It is in Paris.", expected="Paris")
     """
 
     def score(self, output: object, expected: object) -> Any:
         pair = _comparable(output, expected, self.case_sensitive)
         if not pair.expected:
             raise BadInput("expected is empty, and every output contains that.")
-        if pair.expected in pair.output:
+        if _occurs(pair.expected, pair.output):
             return 1.0
         if isinstance(output, list | tuple | dict) or isinstance(expected, list | tuple | dict):
             raise BadInput(
@@ -107,6 +109,14 @@ class TokenF1(BuiltIn):
         if not wanted:
             raise BadInput("expected has no words to compare with.")
         return _explained(self, 2 * (found & wanted).total() / (found.total() + wanted.total()), pair)
+
+
+def _occurs(part: str, text: str) -> bool:
+    if part not in text or not (number := re.fullmatch(r"-?\d+(\.\d+)?", part)):
+        return part in text
+    starts = r"(?<!\d)(?<!\d\.)(?<!\d,(?=\d{3}\b))"
+    ends = r"0*(?!\d)" if number[1] else r"(?!\d|,\d{3}\b|\.0*[1-9])"
+    return re.search(starts + re.escape(part) + ends, text) is not None
 
 
 def _comparable(output: object, expected: object, case_sensitive: bool) -> Pair:

@@ -69,17 +69,29 @@ def _check_schema(schema: dict[str, Any]) -> None:
         validators.validator_for(schema).check_schema(schema)
     except SchemaError as error:
         raise ValueError(f"schema is not a JSON Schema: {error.message}.") from None
-    unchecked = _OPTIONAL_FORMATS.difference(Draft202012Validator.FORMAT_CHECKER.checkers)
-    if name := next(filter(unchecked.__contains__, _formats_in(schema)), None):
-        raise ValueError(f'To check the format {name!r}, run: pip install "jsonschema[format-nongpl]"')
+    checked = Draft202012Validator.FORMAT_CHECKER.checkers.keys()
+    known = {_letters(name): name for name in checked | _OPTIONAL_FORMATS}
+    for name in _texts_under("format", schema):
+        if (meant := known.get(_letters(name), name)) != name:  # An unknown format would pass anything.
+            raise ValueError(f"schema has the format {name!r}, which JSON Schema spells {meant!r}.")
+        if name in _OPTIONAL_FORMATS and name not in checked:
+            raise ValueError(f'To check the format {name!r}, run: pip install "jsonschema[format-nongpl]"')
+    if not any(_texts_under("$id", schema)):  # With one, an address may name a part of the schema itself.
+        for address in _texts_under("$ref", schema):
+            if not address.startswith("#") and "//json-schema.org/" not in address:
+                raise ValueError(f"schema refers to {address!r}, which is not fetched. Put it under $defs.")
 
 
-def _formats_in(schema: object) -> Iterator[str]:
-    if isinstance(schema, dict) and isinstance(schema.get("format"), str):
-        yield schema["format"]
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name)).lower()
+
+
+def _texts_under(key: str, schema: object) -> Iterator[str]:
+    if isinstance(schema, dict) and isinstance(schema.get(key), str):
+        yield schema[key]
     if isinstance(schema, dict | list):
         for part in schema.values() if isinstance(schema, dict) else schema:
-            yield from _formats_in(part)
+            yield from _texts_under(key, part)
 
 
 def _check_pattern(validator: object, pattern: str, value: object, schema: object) -> Iterator[Exception]:

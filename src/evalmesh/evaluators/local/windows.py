@@ -38,14 +38,10 @@ def windows(text: str, starts: Sequence[int], size: int) -> list[str]:
 
 def sentences(text: str, fewest_words: int = 5) -> Iterator[str]:
     """Yield the sentences. One too short to stand alone, such as "Yes.", stays with its neighbour."""
-    cuts = [0]
-    for found in _SENTENCE_END.finditer(text):
-        if _stands_alone(text[cuts[-1] : found.end()], fewest_words):
-            cuts.append(found.end())
-    if len(cuts) > 1 and not _stands_alone(text[cuts[-1] :], fewest_words):
-        cuts.pop()
-    return (text[start:end].strip() for start, end in pairwise([*cuts, len(text)]))
-
-
-def _stands_alone(text: str, fewest_words: int) -> bool:
-    return len(text.split(maxsplit=fewest_words)) >= fewest_words
+    cuts, words = [0], 0
+    ends = [0, *(found.end() for found in _SENTENCE_END.finditer(text)), len(text)]
+    for start, end in pairwise(ends):
+        if (words := words + len(text[start:end].split())) >= fewest_words:
+            cuts.append(end)
+            words = 0
+    return (text[start:end].strip() for start, end in pairwise([0, *cuts[1:-1], len(text)]))
