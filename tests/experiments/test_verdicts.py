@@ -118,3 +118,18 @@ def test_several_candidates_are_one_table_and_one_family_of_tests():
     assert table.verdict == "regressed" and not table and str(table).count("Change [95%]") == 1
     assert table[0].metrics[0].largest_drop > compare(base, same).metrics[0].largest_drop
     assert "lost 20: Regressed: good." in str(table)
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_an_edit_to_a_column_that_a_check_reads_is_not_blamed_on_the_task(exported):
+    def run(edited, note):
+        rows = [
+            {"id": n, "query": n, "gold": "new" if n < edited else "old", "note": note} for n in range(90)
+        ]
+        return evaluate(rows, lambda query: "old", [lambda output, gold: output == gold])
+
+    before, after = run(0, "draft"), run(9, "final")
+    before = before.to_json() if exported else before
+    comparison = compare(before, after)
+    assert (comparison.verdict, comparison.paired, len(comparison.changed_inputs)) == ("inconclusive", 81, 9)
+    assert compare(before, after, ignore="gold").verdict == "regressed"

@@ -9,11 +9,11 @@ import msgspec
 from evalmesh.core.roles import EXPECTED, fold
 from evalmesh.results.changes import TASK_METRIC
 from evalmesh.results.gates import Limits
-from evalmesh.results.identity import NOTHING_EXPECTED
+from evalmesh.results.identity import NOTHING_EXPECTED, digest_of_texts
 from evalmesh.results.items import Item
 from evalmesh.results.pairing import Pairing, first_alike
 from evalmesh.results.questions import column_digests, identifying_column, tells_items_apart
-from evalmesh.results.roles import Roles
+from evalmesh.results.roles import Roles, value_at
 from evalmesh.results.runs import Run
 from evalmesh.results.sides import Scores, Side
 
@@ -106,6 +106,13 @@ class Match:
         old, new, sides = self.old, self.new, self.sides
         same_content = sides[0].content_digest == sides[1].content_digest != ""
         if tells_items_apart(old.questions) and tells_items_apart(new.questions):
+            pairing = Pairing(old, new, same_content, trust_key=False)
+            if not pairing.loose or not (paths := self._read_by_both()):
+                return pairing
+            # An edit to a column that a check reads, such as `gold`, is none of the task's doing.
+            for side, own in zip(sides, (old, new), strict=True):
+                for item in side.items():
+                    own.questions[item.position] ^= digest_of_texts([value_at(item, each) for each in paths])
             return Pairing(old, new, same_content, trust_key=False)
         old.items, new.items = old.items, new.items  # Settle the repeats before the questions are replaced.
         old.questions, new.questions = (array("q", [0]) * each.size for each in (old, new))
@@ -118,6 +125,13 @@ class Match:
         if column := identifying_column(before, after):
             old.questions, new.questions = before[column], after[column]
         return Pairing(old, new, same_content, trust_key=True)
+
+    def _read_by_both(self) -> list[str]:
+        """Return the inputs that the checks of both runs read, and that the question leaves out."""
+        old, new = (side.origin for side in self.sides)
+        known = (*old.question_paths(), *(f"inputs.{name}" for name in (self.key, *self.ignored)))
+        shared = [path for path in old.check_reads if path in new.check_reads]
+        return [path for path in shared if not any(f"{path}.".startswith(f"{each}.") for each in known)]
 
     @cached_property
     def marks(self) -> "array[int]":

@@ -31,9 +31,12 @@ class Origin(Roles, kw_only=True, omit_defaults=True):
     unranked: list[str] = msgspec.field(default_factory=list)
     fingerprints: dict[str, str] = msgspec.field(default_factory=dict)
     figures: list[RunFigures] = msgspec.field(default_factory=list)
+    check_reads: list[str] = msgspec.field(default_factory=list)
+    """With a task: the paths of the inputs that its evaluations name, such as `inputs.gold`."""
 
     @classmethod
     def of(cls, run: Run) -> "Origin":
+        read = {path for step in run.evaluations for path in step.bindings.values() if run.task}
         return cls(
             **msgspec.structs.asdict(roles_of(run)),
             id=run.id,
@@ -44,6 +47,7 @@ class Origin(Roles, kw_only=True, omit_defaults=True):
             unranked=[step.name for step in run.evaluations if not step.ranked],
             fingerprints={step.name: step.fingerprint[:12] for step in run.evaluations},
             figures=run.figures,
+            check_reads=sorted(path for path in read if path.startswith("inputs.")),
         )
 
 
