@@ -3,19 +3,19 @@
 They tell a resumed run about an edit, and a worker that its code is stale. In doubt, they differ.
 """
 
-import hashlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from evalmesh.core.fingerprint.describer import Describer, digest
+from evalmesh.core.fingerprint.files import digest_of_file
 
 
 def fingerprint(*parts: object, environment: bool = False) -> str:
     """Return a digest of these functions, objects and values, as they are now.
 
-    With `environment`, it also covers the environment variables that the functions name. That suits a
-    resume, but not a worker, whose environment is its own.
+    With `environment`, it also covers the environment variables and the prompt files that the functions
+    name. That suits a resume, but not a worker, whose environment is its own.
     """
     try:
         return digest(Describer(environment).describe_all(parts))[:16]
@@ -37,5 +37,4 @@ def _path_digest(path: Path) -> str:
         return digest([(name, _path_digest(path / name)) for name in names])
     if not path.is_file():
         raise FileNotFoundError(f"There is no file or folder {path.absolute()} to depend on.")
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return digest_of_file(path)

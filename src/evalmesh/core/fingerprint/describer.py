@@ -26,7 +26,7 @@ from types import (
 )
 from typing import Any
 
-from evalmesh.core.fingerprint import modules, source
+from evalmesh.core.fingerprint import files, modules, source
 from evalmesh.core.fingerprint.objects import attributes_of, library_state
 from evalmesh.core.fingerprint.source import Definition, Source
 from evalmesh.core.fingerprint.uses import (
@@ -63,6 +63,7 @@ class Describer:
         self._attributes = AttributeUses()
         self._texts: set[str] = set()
         self._names: set[str] = set()
+        self._written: set[str] = set()
         self._owners = itertools.count()
         self._undecided: list[tuple[int, str, object]] = []
 
@@ -72,6 +73,8 @@ class Describer:
         described = [self._describe(part) for part in parts]
         while more := self._read_attributes() or self._subclasses() or self._computed_imports():
             described += more  # Each may reach more code.
+        if self._environment:
+            described += files.named_files(self._texts, {os.curdir, *self._folders}, self._written)
         return described, self._process_settings() if self._environment else None
 
     def _read_attributes(self) -> list[object]:
@@ -110,7 +113,7 @@ class Describer:
         return [self._digests[id(value)][1]]
 
     def _text(self, text: str, name: str) -> object:
-        if len(text) < 100:
+        if len(text) < 100 or (len(text) < 1000 and os.path.isabs(text)):
             self._texts.add(text)
         for checkout in self._checkouts:
             if text == checkout or text.startswith(checkout + os.sep):
@@ -218,6 +221,7 @@ class Describer:
             self._attributes.called.add(code.co_name)  # It is no method, so it was reached by a call.
         if definition := source.definition_of(function):
             self._note_place(definition.source, function.__globals__.get("__file__"))
+            self._written |= files.written_names(*definition)
             body, reads = source.outline(definition.node), self._reads(function, definition, visible)
         else:
             self._attributes.read.update(*(each.co_names for each in source.nested_code(code)))
@@ -291,8 +295,8 @@ class Describer:
         return self._module_files(modules.imports_in(code, package))
 
     def _module_files(self, names: Iterable[str]) -> list[object]:
-        files = (found for name in names for found in modules.files_of(name))
-        return [self._module_file(name, file) for name, file in files if self._is_own_file(name, file)]
+        found = (each for name in names for each in modules.files_of(name))
+        return [self._module_file(name, file) for name, file in found if self._is_own_file(name, file)]
 
     def _process_settings(self) -> object:
         """Describe the arguments, and each environment variable that any text in reach could be naming."""
@@ -317,6 +321,8 @@ class Describer:
         if not file.endswith(".py"):
             return name
         parsed = source.read_source(file)
+        self._folders.add(os.path.dirname(file))
+        self._written |= files.written_names(parsed, parsed.tree)
         package = name if os.path.basename(file) == "__init__.py" else name.rpartition(".")[0]
         return (
             source.outline(parsed.tree),

@@ -102,12 +102,12 @@ def outline(node: object, name: str = "") -> object:
         case ast.keyword(arg=str(label), value=value):
             return "keyword", label, outline(value, label)
         case ast.Assign(targets=[target], value=value):
-            return "assign", outline(target), outline(value, _label(target))
+            return "assign", outline(target), outline(value, label_of(target))
         case ast.AnnAssign(target=target, annotation=annotation, value=value):
-            return "assign", outline(target), outline(annotation), outline(value, _label(target))
+            return "assign", outline(target), outline(annotation), outline(value, label_of(target))
         case ast.Dict(keys=keys, values=values):
             pairs = zip(keys, values, strict=True)
-            return "dict", [(outline(key), outline(value, _label(key))) for key, value in pairs]
+            return "dict", [(outline(key), outline(value, label_of(key))) for key, value in pairs]
         case ast.arguments():
             defaults = {each: outline(value, each) for each, value in defaults_of(node).items()}
             return outline([node.posonlyargs, node.args, node.vararg, node.kwonlyargs, node.kwarg]), defaults
@@ -181,10 +181,10 @@ def _could_be(node: FunctionNode, code: CodeType) -> bool:
     return bool(spans) and inside and names == code.co_varnames[: code.co_argcount]
 
 
-def _label(node: ast.AST | None) -> str:
+def label_of(node: ast.AST | None) -> str:
     match node:
         case ast.Name(id=label) | ast.Attribute(attr=label) | ast.Constant(value=str(label)):
             return label
         case ast.Subscript(slice=key):
-            return _label(key)
+            return label_of(key)
     return ""
