@@ -49,7 +49,7 @@ def exact(answer, question, truth):
 
 def test_every_style_runs_in_every_mode(make_evaluator):
     built = EvalBuilder("built").version("1.2.0").require("response").threshold(0.6).evaluator(lambda _: 0.6)
-    brief = simple_eval("brief", lambda inputs: 40 / len(inputs["response"]))
+    brief = simple_eval("brief", lambda inputs: min(40 / len(inputs["response"]), 1))
     deferred = simple_eval("deferred", lambda inputs: bare(inputs))
     checks = [mentions_refund, bare, has_source, WordCount(), Polite(), exact, built.build(), brief, deferred]
     record = {"response": "a refund please", "context": "refund", "outputs": 1, "inputs": {}}

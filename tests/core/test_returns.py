@@ -181,3 +181,21 @@ def test_a_key_that_an_exception_quotes_is_left_out(monkeypatch):
 
     batch = blocking_evaluator(check).run({"x": 1}).batch
     assert "0123456789" not in repr(batch) and "[SHOP_API_KEY] was refused" in repr(batch)
+
+
+@pytest.mark.parametrize("returned", [2, 4.5, {"score": 80}, Score(3)])
+def test_the_default_threshold_is_not_held_against_another_scale(returned):
+    (outcome,) = blocking_evaluator(simple_eval("check", lambda _: returned)).run({}).batch.results
+    assert outcome.error.kind == "bad_return" and "Set threshold=" in outcome.error.message
+    assert outcomes_of(returned, threshold=0.7)[0].status == "passed"
+
+
+@pytest.mark.parametrize("returned", [1 + 1e-9, {"score": 5, "passed": True}])
+def test_the_default_threshold_allows_rounding_and_a_verdict_of_the_checks_own(returned):
+    assert blocking_evaluator(simple_eval("check", lambda _: returned)).run({}).batch.passed
+
+
+@pytest.mark.parametrize("text", ["fail", "PASS", " Fail\n"])
+def test_a_verdict_in_words_is_not_taken_for_a_label(text):
+    assert outcomes_of(text, None)[0].error.kind == "bad_return"
+    assert outcomes_of(Score(label=text), None)[0].status == "measured"

@@ -1,5 +1,6 @@
 """The ways to write an evaluation. Each one only constructs an `Evaluation`."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, Self, overload
 
@@ -11,7 +12,7 @@ from evalmesh.core.evaluation import DEFAULT_VERSION, Evaluation, Files, check_f
 
 DEFAULT_THRESHOLD = 0.7
 DEFAULT: Any = msgspec.UNSET
-"""Stands for a class's own threshold, since `None` means that there is to be none."""
+"""Stands for a threshold that was not given, since `None` means that there is to be none."""
 
 Function = Callable[..., Any]
 
@@ -19,7 +20,7 @@ Function = Callable[..., Any]
 def simple_eval(
     name: str | None,
     scorer: Function,
-    threshold: float | None = DEFAULT_THRESHOLD,
+    threshold: float | None = DEFAULT,
     required_fields: Iterable[str] | None = None,
     *,
     higher_is_better: bool = True,
@@ -30,19 +31,22 @@ def simple_eval(
 
         brief = simple_eval("brief", lambda record: len(record["response"]) < 280)
 
-    A record that lacks one of `required_fields` is an error, and the function is not called. The other
-    options are those of `Evaluation`.
+    A record that lacks one of `required_fields` is an error, and the function is not called. Left out,
+    `threshold` is 0.7, and a score above 1 is an error. The other options are those of `Evaluation`.
     """
     required = [required_fields] if isinstance(required_fields, str) else required_fields or ()
-    return Evaluation(
+    evaluation = Evaluation(
         scorer,
         name=name,
         binding=whole_record(required),
-        threshold=threshold,
+        threshold=DEFAULT_THRESHOLD if threshold is DEFAULT else threshold,
         higher_is_better=higher_is_better,
         version=version,
         depends_on=depends_on,
     )
+    if threshold is DEFAULT:
+        evaluation._highest_score = 1.000001  # A cosine may be rounded to just over 1.
+    return evaluation
 
 
 @overload
@@ -52,7 +56,7 @@ def custom_eval(
     name: str | None = None,
     *,
     required_fields: Iterable[str] | None = None,
-    threshold: float | None = DEFAULT_THRESHOLD,
+    threshold: float | None = DEFAULT,
     higher_is_better: bool = True,
     version: str = DEFAULT_VERSION,
     depends_on: Files = (),
@@ -157,6 +161,7 @@ class Evaluator:
     higher_is_better: bool = True
     version: str = DEFAULT_VERSION
     depends_on: Files = ()
+    _highest_score = math.inf
     score: Function
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:

@@ -58,6 +58,8 @@ class Evaluation:
         if not isinstance(self.name, str) or not self.name:
             raise ValueError(f"An evaluation's name must be text, not {self.name!r}.")
         self.threshold = check_threshold(threshold)
+        self._highest_score = math.inf
+        """A higher one shows a scale for which the threshold was not meant."""
         self.higher_is_better = higher_is_better
         self.version = version
         self.depends_on = check_files(depends_on)

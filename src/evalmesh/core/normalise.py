@@ -34,6 +34,7 @@ class Scoring(Protocol):
 
     name: str
     threshold: float | None
+    _highest_score: float
     higher_is_better: bool
 
 
@@ -103,6 +104,11 @@ def _is_one_score(returned: Mapping[str, Any]) -> bool:
 
 def _as_score(evaluation: Scoring, returned: Any) -> Score:
     if isinstance(returned, str):
+        if returned.strip().casefold() in ("pass", "fail"):  # As a label, "fail" would fail nothing.
+            raise BadReturn(
+                f"{evaluation.name} returned the text {returned!r}. Return True or False for a verdict, "
+                f"or Score(label={returned!r}) for a label that decides nothing."
+            )
         if evaluation.threshold is not None:
             raise BadReturn(
                 f"{evaluation.name} returned the text {reprlib.repr(returned)}, which cannot be held "
@@ -153,6 +159,11 @@ def _verdict(evaluation: Scoring, value: float) -> bool | None:
     threshold = evaluation.threshold
     if threshold is None:
         return None
+    if value > evaluation._highest_score:
+        raise BadReturn(
+            f"{evaluation.name} scored {value:g}, but the default threshold of {threshold:g} is for scores "
+            "from 0 to 1. Set threshold= for your scale, or threshold=None to only measure."
+        )
     return value >= threshold if evaluation.higher_is_better else value <= threshold
 
 
