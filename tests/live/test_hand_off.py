@@ -7,6 +7,7 @@ import uuid
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 import redis
 
@@ -192,6 +193,22 @@ def test_with_a_worker_that_has_no_store_the_caller_saves_and_says_so(request, c
         assert not Path(worker.folder, ".evalmesh").exists()
     assert len(saved("chat")) == evaluator.stats.saved == 10
     assert caplog.text.count("A worker has no store") == 1
+
+
+def test_the_caller_saves_what_a_killed_worker_had_scored_and_not_saved(request):
+    url, away = queue_on("redis", request), f"http://127.0.0.1:{free_port()}"
+    with (
+        Worker(url, *EVALS, "--store", away, processes=1) as worker,
+        distributed_evaluator(checks.is_brief, backend=url, save_to="chat") as evaluator,
+    ):
+        assert all(evaluator.run({"reply": "Yes."}).wait(60).passed for _ in range(3))
+        assert evaluator.stats.handed_off == 3
+        for process in psutil.Process(worker.process.pid).children():
+            process.kill()
+        wait_until(lambda: evaluator.stats.saved == 3)
+        assert evaluator.stats.handed_off == 0
+        worker.process.kill()
+    assert [item.status for item in saved("chat")] == ["passed"] * 3
 
 
 def test_a_worker_that_stops_while_the_store_is_away_puts_its_records_back(request, store_url):

@@ -51,6 +51,12 @@ def test_what_pii_and_secrets_find_is_not_saved():
     assert "example.com" not in repr([one, many]) and "hunter22" not in repr(one)
 
 
+def test_nor_is_what_only_an_attribute_holds():
+    with blocking_evaluator(PII(), save_to="chat") as evaluator:
+        evaluator.run({"response": "Hi."}, attributes={"user": "a@example.com", "plan": "pro"})
+    assert saved("chat")[0].metadata == {"user": "[EMAIL]", "plan": "pro"}
+
+
 def test_nor_is_what_they_would_find_in_another_field_in_a_reason_or_when_they_did_not_run():
     def raises(question):
         raise ValueError(f"Cannot charge {question[0]['text'].replace(' ', '')[-16:]}.")

@@ -200,6 +200,15 @@ def test_sigterm_under_a_server_with_no_close_loses_nothing(command):
 
 
 @pytest.mark.services
+def test_under_uvicorn_with_no_close_an_unfinished_record_keeps_the_scores_that_it_has():
+    source = UNCLOSED.replace("= 25", "= 3").replace("sleep(1)", "sleep(1000)")
+    source = source.replace("(slow, ", "(slow, evalmesh.simple_eval('quick', bool), ")
+    source += "\n    evalmesh.runner.exiting._RESERVE_SECONDS = 25"
+    assert "records not fully scored" in served_and_stopped(source, "uvicorn --workers 2 --port {}")
+    assert [results(item) for item in saved("chat")] == [{"slow": "cancelled", "quick": "passed"}] * 60
+
+
+@pytest.mark.services
 def test_the_example_exports_every_span_and_its_metrics_at_shutdown():
     log = served_and_stopped(EXPORTING, PRELOADED)
     assert log.count('"name": "evalmesh.evaluate"') == 60

@@ -294,6 +294,13 @@ def test_a_guard_that_would_not_guard_is_refused(evaluator, options, why):
         evaluator.guard([], **options)
 
 
+def test_a_finder_that_only_measures_can_redact_but_cannot_guard():
+    evaluator = blocking_evaluator(PII(threshold=None), lambda response: True)
+    assert "".join(evaluator.guard(["Mail a@example.com."], redact=True)) == "Mail [EMAIL]."
+    with pytest.raises(ValueError, match="would release what it finds"):
+        evaluator.guard(["Mail a@example.com."])
+
+
 def test_chunks_must_be_text():
     with pytest.raises(TypeError, match="not bytes"):
         list(blocking_evaluator(PII()).guard([b"Hi"]))

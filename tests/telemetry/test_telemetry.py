@@ -39,7 +39,7 @@ def test_a_blocking_score_lands_on_the_open_span(otel):
 
 def test_every_background_score_reaches_its_trace_after_the_request_has_ended(otel):
     ended, requests = threading.Event(), {}
-    with async_evaluator(simple_eval("echo", lambda inputs: ended.wait() and inputs["n"])) as evaluator:
+    with async_evaluator(simple_eval("echo", lambda inputs: ended.wait() and inputs["n"], None)) as evaluator:
         for n in range(1000):
             with otel.span("request") as span:
                 evaluator.run({"n": n})
@@ -152,3 +152,11 @@ def test_a_record_that_may_hold_personal_data_is_never_captured(otel, make_evalu
         list(evaluator.run_many([{"text": "c@example.com"}, {"text": "Hi", "unread": "d@example.com"}]))
     exported = str([dict(each.attributes) for each in otel.spans()])
     assert "harmless" in exported and "example.com" not in exported
+
+
+def test_personal_data_in_an_attribute_reaches_no_signal(otel):
+    with otel.span("request"):
+        blocking_evaluator(PII()).run({"response": "Hi."}, {"user": "a@example.com", "plan": "pro"})
+    exported = [otel.spans()[0], otel.events()[0], otel.points()["evalmesh.outcomes"][0]]
+    found = [(each.attributes["metadata.user"], each.attributes["metadata.plan"]) for each in exported]
+    assert found == [("[EMAIL]", "pro")] * 3

@@ -172,10 +172,12 @@ def collect(job: Job, report: Report) -> Deliver:
 
     A cell that is delivered again keeps its first outcome.
     """
-    return _Collector(job, report).deliver
+    return Collector(job, report).deliver
 
 
-class _Collector(msgspec.Struct):
+class Collector(msgspec.Struct):
+    """See `collect`."""
+
     _job: Job
     _report: Report
     _cells: dict[tuple[Evaluation, int], Cell] = {}
@@ -192,3 +194,11 @@ class _Collector(msgspec.Struct):
             if len(cells) < len(job.evaluations) * len(job.records):
                 return None
         return self._report([[cells[each, at] for at in job.positions] for each in job.evaluations])
+
+    def so_far(self) -> Columns:
+        """Return the cells that are in, with `CANCELLED` for the others."""
+        job, cells = self._job, self._cells
+        return [
+            [cells.get((each, at)) or not_started(each.name, CANCELLED) for at in job.positions]
+            for each in job.evaluations
+        ]

@@ -118,16 +118,22 @@ def redacted(batch: "BatchEvalResult", field: str) -> str:
     return replaced(text, spans)
 
 
-def texts_found(finders: Sequence[Finder], record: Mapping[str, Any], outcomes: Sequence[Outcome]) -> Found:
-    """Search all the text of a record and of its outcomes.
+def texts_found(finders: Sequence[Finder], values: object, outcomes: Sequence[Outcome]) -> Found:
+    """Search all the text in these values, such as a record, and in its outcomes.
 
     The finders' own outcomes are not relied on: they cover one field, and may have erred or been skipped.
     """
     texts: set[str] = set()
     if finders:
-        _each_text(texts.add, to_plain([record, [_quoting_parts(each) for each in outcomes]]))
+        _each_text(texts.add, to_plain([values, [_quoting_parts(each) for each in outcomes]]))
     finds = ((text, span) for text in texts for finder in finders for span in finder.find(text))
     return {text[span["start"] : span["end"]]: f"[{span['type']}]" for text, span in finds}
+
+
+def found_in_attributes(finders: Sequence[Finder], attributes: Mapping[str, Any]) -> Found:
+    """A version such as 10.2.3.4 reads as an IP address, and hiding it would make all releases one."""
+    found = texts_found(finders, attributes, ())
+    return {text: shown for text, shown in found.items() if shown != "[IP_ADDRESS]"}
 
 
 def hider(found: Found) -> Callable[[Any], Any]:

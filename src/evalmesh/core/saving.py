@@ -11,6 +11,7 @@ from evalmesh.core.evaluation import Evaluation
 from evalmesh.core.outcome import Outcome
 from evalmesh.core.records import Record
 from evalmesh.core.redaction import Finder, finders_of
+from evalmesh.runtime.once import Once
 
 MAX_ID_LENGTH = 500
 
@@ -50,9 +51,23 @@ class HandOff(msgspec.Struct, eq=False):
     is_with_engine: bool = False
     """The engine has taken it, and will see it through whatever becomes of the caller."""
 
+    _save_here: Once[Callable[[], None]] | None = None
+
     @property
     def is_saved_by_worker(self) -> bool:
         return self.is_with_engine and not self.run.has_worker_without_store
+
+    def if_taken_back(self, save_here: Callable[[], None]) -> None:
+        """A worker sends its scores before it has saved them, and may die in between."""
+        self._save_here = Once(save_here)
+        if not self.is_with_engine:
+            self.take_back()
+
+    def take_back(self) -> None:
+        """Saving the record falls to the caller again."""
+        self.is_with_engine = False
+        if save_here := self._save_here and self._save_here.take():
+            save_here()
 
 
 class ScoredRecord(msgspec.Struct, gc=False):

@@ -8,7 +8,7 @@ from functools import lru_cache
 from evalmesh.core.binder import BindingError
 from evalmesh.core.evaluation import Evaluation
 from evalmesh.core.plain import to_plain
-from evalmesh.core.redaction import hidden_in, hider, texts_found
+from evalmesh.core.redaction import Finder, found_in_attributes, hidden_in, hider, texts_found
 from evalmesh.core.saving import ScoredRecord
 from evalmesh.experiments.binding import RunBinder
 from evalmesh.experiments.layout import Layout
@@ -34,13 +34,19 @@ def add_to_store(store: Store, records: Sequence[ScoredRecord]) -> None:
             record_id=origin.id,
             created_at=datetime.fromtimestamp(origin.time, UTC),
         )
-        if scored.run.finders and (found := texts_found(scored.run.finders, item.inputs, item.outcomes)):
-            hide = hider(found)
-            item.inputs, item.metadata = hide(to_plain([item.inputs, item.metadata]))
-            item.outcomes = [hidden_in(outcome, hide) for outcome in item.outcomes]
+        if scored.run.finders:
+            _redact(item, scored.run.finders)
         groups.setdefault((scored.run.name, scored.run.evaluations), []).append(item)
     for (name, evaluations), items in groups.items():
         store.add_records(name, _steps(evaluations, tuple(items[0].inputs)), items)
+
+
+def _redact(item: Item, finders: Sequence[Finder]) -> None:
+    found = texts_found(finders, item.inputs, item.outcomes) | found_in_attributes(finders, item.metadata)
+    if found:
+        hide = hider(found)
+        item.inputs, item.metadata = hide(to_plain([item.inputs, item.metadata]))
+        item.outcomes = [hidden_in(outcome, hide) for outcome in item.outcomes]
 
 
 @lru_cache(maxsize=64)

@@ -4,13 +4,17 @@ import math
 import threading
 from collections.abc import Callable
 from time import monotonic
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from evalmesh import telemetry
-from evalmesh.core.job import CANCELLED, Deliver, Job
+from evalmesh.core.job import Collector, Job
 from evalmesh.core.records import room_left
 from evalmesh.runtime.logs import OccasionalWarning, logger
+
+if TYPE_CHECKING:
+    from evalmesh.runner.delivery import BackgroundCall
 
 MAX_PENDING_BYTES = 256_000_000
 
@@ -42,7 +46,7 @@ class Backlog:
     def __init__(self, max_pending: int, watch: Callable[["Backlog"], bool] | None) -> None:
         """`watch` has it flushed at an exit. It is called at each `run` until it returns True."""
         self.max_pending = max_pending
-        self.calls: dict[Job, Deliver] = {}
+        self.calls: dict[Job, tuple[Collector, BackgroundCall]] = {}
         """The `run` calls that have no result yet. Whoever removes one gives it its result."""
         self.is_closed = False
         self._lock = threading.Lock()
@@ -129,12 +133,17 @@ class Backlog:
         """End each call with the outcomes that it has so far, and return whether there were any calls."""
         calls = self.calls.copy()
         lost = sum([not (job.hand_off and job.hand_off.is_saved_by_worker) for job in calls])
-        for job, deliver in calls.items():
-            deliver(job.only(job.evaluations), job.not_started(CANCELLED))
+        for collector, call in calls.values():
+            call.finish(collector.so_far())
         if lost:
             self.count("unfinished", lost)
             logger.warning("Stopping with %d records unscored, in whole or in part.", lost)
         return bool(calls)
+
+    def save_so_far(self) -> None:
+        """Save what each call has, and let it go on."""
+        for collector, call in self.calls.copy().values():
+            call.save_so_far(collector.so_far())
 
     def flush(self, timeout: float | None) -> bool:
         end = math.inf if timeout is None else monotonic() + timeout

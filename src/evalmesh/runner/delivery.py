@@ -12,8 +12,9 @@ from evalmesh.core.batch import BatchEvalResult
 from evalmesh.core.errors import ErrorInfo, add_usage
 from evalmesh.core.job import Columns, Job
 from evalmesh.core.outcome import Outcome
+from evalmesh.core.plain import to_plain
 from evalmesh.core.records import Record, typical_size
-from evalmesh.core.redaction import finder_bindings
+from evalmesh.core.redaction import finder_bindings, found_in_attributes, hider
 from evalmesh.core.saving import LiveRun, Origin, Saver, ScoredRecord
 from evalmesh.runner.backlog import Backlog
 from evalmesh.runner.errors import ErrorLog
@@ -55,15 +56,24 @@ class Delivery:
         for name, usage in (origin.spent or {}).items():
             outcome = batch.get_by_name(name)[0]
             outcome.usage = add_usage(outcome.usage, usage)
+        self.save(batch, origin, size)
+
+    def save(self, batch: BatchEvalResult, origin: Origin, size: int) -> None:
         if self._saver is not None:
             self._saver.save(ScoredRecord(self._run, dict(batch.record), tuple(batch.results), origin, size))
 
     def observe(self, batch: BatchEvalResult, origin: Origin | None, since: float | None = None) -> None:
         """Run the host's exporters and callback. `since` is when a background record was submitted."""
         if telemetry.is_imported():
-            telemetry.report(batch.record, batch.results, self.capture, origin, since)
+            self.export(batch, origin, since)
         if self.on_result is not None:
             self._call_back(self.on_result, batch)
+
+    def export(self, batch: BatchEvalResult, origin: Origin | None, since: float | None = None) -> None:
+        attributes = None if origin is None else origin.attributes
+        if attributes and (found := found_in_attributes(self._run.finders, attributes)):
+            attributes = hider(found)(to_plain(attributes))
+        telemetry.report(batch.record, batch.results, self.capture, attributes, since)
 
     def streamed(self, batch: BatchEvalResult) -> None:
         """On the thread that reads a `run_many`, which has seen to telemetry."""
@@ -100,6 +110,9 @@ class BackgroundCall(msgspec.Struct):
                 delivery.note_error(outcome.eval_name, outcome.error)
         if job.hand_off is not None and job.hand_off.is_saved_by_worker and _is_first_attempt(batch):
             self.backlog.count("handed_off")
+            own = BatchEvalResult(dict(batch.record), list(batch.results))
+            save = partial(delivery.keep, own, job.hand_off.origin, job.record_bytes)
+            job.hand_off.if_taken_back(partial(_save_after_all, self.backlog, save))
         elif self.origin is not None:
             delivery.keep(batch, self.origin, job.record_bytes)
         is_observed = delivery.on_result is not None or telemetry.is_imported()
@@ -109,6 +122,13 @@ class BackgroundCall(msgspec.Struct):
             self._observe(batch, then=partial(self._hand_over, batch))
         else:
             self._start_observing(batch, then=partial(self._hand_over, batch))
+
+    def save_so_far(self, columns: Columns) -> None:
+        """Save the scores that a pending record has. If it finishes, the rest replace its errors."""
+        job = self.job
+        if self.origin is not None and not (job.hand_off and job.hand_off.is_saved_by_worker):
+            batch = BatchEvalResult(job.records[0], first_row(columns))
+            self.delivery.save(batch, self.origin, job.record_bytes)
 
     def _hand_over(self, batch: BatchEvalResult, observe_later: bool = False) -> None:
         has_future = self.result.store(batch)
@@ -141,6 +161,11 @@ class BackgroundCall(msgspec.Struct):
             context.run(self.delivery.observe, batch, self.origin, self.job.created)
         finally:
             then()
+
+
+def _save_after_all(backlog: Backlog, save: Callable[[], None]) -> None:
+    backlog.count("handed_off", -1)
+    save()
 
 
 def _is_first_attempt(batch: BatchEvalResult) -> bool:

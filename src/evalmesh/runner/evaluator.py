@@ -23,7 +23,7 @@ from evalmesh.core.batch import BatchEvalResult
 from evalmesh.core.errors import ErrorInfo, Usage
 from evalmesh.core.evaluation import to_evaluations
 from evalmesh.core.execute import execute
-from evalmesh.core.job import Around, Batch, Columns, Job, collect, not_started
+from evalmesh.core.job import Around, Batch, Collector, Columns, Job, collect, not_started
 from evalmesh.core.outcome import Outcome, skipped
 from evalmesh.core.records import Record, as_record, snapshot
 from evalmesh.core.saving import MAX_ID_LENGTH, HandOff, LiveRun, Origin, Saver
@@ -378,16 +378,18 @@ class FrameworkEvaluator:
             else:
                 self._saver.connect()
         call = BackgroundCall(self._delivery, backlog, job, origin, EvaluatorResult(None, True))
-        backlog.calls[job] = deliver = collect(job, call.finish)
-        self._schedule(job, deliver)
+        collector = Collector(job, call.finish)
+        backlog.calls[job] = collector, call
+        self._schedule(job, collector.deliver)
         return call.result
 
     def _rejected(self, record: Record, origin: Origin | None) -> BatchEvalResult:
         outcomes = [not_started(evaluation.name, _OVERLOADED)[0] for evaluation in self.evaluations]
+        batch = BatchEvalResult(record, outcomes, self._delivery.finders)
         if telemetry.is_imported():
             telemetry.count("rejected", 1, {})
-            telemetry.report(record, outcomes, self._delivery.capture, origin)
-        return BatchEvalResult(record, outcomes, self._delivery.finders)
+            self._delivery.export(batch, origin)
+        return batch
 
 
 def _origin_of(

@@ -102,13 +102,19 @@ def _flush() -> None:
 
 
 def _flush_and_warn() -> None:
+    """The process may be killed next, or its host may still call `close` and wait for longer."""
     _flush()
-    telemetry.start_flush().wait(2 * _LEAST_SECONDS)
+    for backlog in _backlogs.get():
+        backlog.save_so_far()
+    exported = telemetry.start_flush()
+    for saver in _savers:
+        saver.flush(_RESERVE_SECONDS)
+    exported.wait(2 * _LEAST_SECONDS)
     pending = sum(each.stats.pending for each in _backlogs.get())
-    if left := pending + sum(each.counts.unsaved for each in _savers):
-        logger.warning(
-            "%d records are not yet scored and saved. Unless close() follows, they are lost.", left
-        )
+    unsaved = sum(each.counts.unsaved for each in _savers)
+    if pending or unsaved:
+        message = "Stopping with %d records not fully scored and %d not saved, unless close() follows."
+        logger.warning(message, pending, unsaved)
 
 
 def _on_exit() -> None:

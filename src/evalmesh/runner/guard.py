@@ -18,6 +18,7 @@ from evalmesh.core.records import Record
 from evalmesh.core.redaction import (
     SENTENCE_END,
     Blocked,
+    Finder,
     fields_read,
     finder_bindings,
     finders_of,
@@ -55,6 +56,12 @@ class Gate:
         self._finder_names = {name for name, binding in finders if field in fields_read(binding, shape)}
         if redact and not self._finder_names:
             raise ValueError(f"redact=True needs a PII or Secrets check that reads {field!r}.")
+        for each in () if redact else evaluations:
+            if each.name in self._finder_names and isinstance(each.source, Finder) and each.threshold is None:
+                raise ValueError(
+                    f"{each.name} has no threshold, so the guard would release what it finds. "
+                    "Pass redact=True, or give it a threshold."
+                )
         self._finders = finders_of(evaluations)
         # Finders need only the text that is new. Any other check gets the reply from its start.
         all_read_it = all(each.name in self._finder_names for each in evaluations)

@@ -18,7 +18,6 @@ from evalmesh.core.job import Around
 from evalmesh.core.outcome import Outcome
 from evalmesh.core.records import Record
 from evalmesh.core.redaction import Finder
-from evalmesh.core.saving import Origin
 from evalmesh.runtime.threads import shared_threads
 
 is_imported = partial(sys.modules.__contains__, "opentelemetry.context")
@@ -46,11 +45,11 @@ def report(
     record: Record,
     outcomes: list[Outcome],
     capture: Capture,
-    origin: Origin | None,
+    attributes: Mapping[str, Any] | None,
     since: float | None = None,
 ) -> None:
     """Export a record's outcomes: on a child span that began `since`, or else on the current, open span."""
-    _signals().report(record, outcomes, capture, origin and origin.attributes, since)
+    _signals().report(record, outcomes, capture, attributes, since)
 
 
 def current_trace_id() -> str | None:

@@ -4,7 +4,7 @@ import msgspec
 
 from evalmesh.backends.remote.wire import EvaluationRef
 from evalmesh.core.job import Job
-from evalmesh.core.saving import LiveRun
+from evalmesh.core.saving import HandOff, LiveRun
 from evalmesh.scheduling import RunningJob
 
 
@@ -55,14 +55,14 @@ class SentJob(msgspec.Struct, eq=False):
 
     def accepted(self) -> None:
         """The engine has taken it. A transport that takes hand-offs calls this."""
-        self._set_with_engine(not self.is_over)
+        for hand_off in self._hand_offs():
+            hand_off.is_with_engine = not self.is_over
 
     def take_back(self) -> None:
         """Saving its records falls to the caller again."""
         self.is_over = True
-        self._set_with_engine(False)
+        for hand_off in self._hand_offs():
+            hand_off.take_back()
 
-    def _set_with_engine(self, is_with_engine: bool) -> None:
-        for part in self.running.parts if self.live_run else ():
-            assert part.hand_off is not None
-            part.hand_off.is_with_engine = is_with_engine
+    def _hand_offs(self) -> list[HandOff]:
+        return [part.hand_off for part in self.running.parts if part.hand_off] if self.live_run else []
