@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from evalmesh.core.errors import REUSED, BadReturn, ErrorInfo, Usage, describe
 from evalmesh.core.outcome import (
     FAILED,
-    MEASURED,
     PASSED,
+    STATUS_OF_VERDICT,
     Cell,
     Outcome,
     Score,
@@ -26,7 +26,6 @@ from evalmesh.core.plain import clean_text, fields_of, to_plain
 _SCORE_KEYS = frozenset({"score", "passed", "pass", "label", "reason", "reasoning", "details"})
 _VERDICT_KEYS = ("passed", "pass")
 _NOTES: dict[str, type] = {"reason": str, "reasoning": str, "details": Mapping}
-_STATUS = {True: PASSED, False: FAILED, None: MEASURED}
 
 
 class Scoring(Protocol):
@@ -46,7 +45,7 @@ def to_outcomes(evaluation: Scoring, returned: Any, latency_ms: float) -> Cell:
         return (Outcome(name, PASSED if returned else FAILED, score, latency_ms),)
     if kind is float and math.isfinite(returned):
         passed = _verdict(evaluation, returned)
-        return (Outcome(name, _STATUS[passed], Score(returned, name, name, passed), latency_ms),)
+        return (Outcome(name, STATUS_OF_VERDICT[passed], Score(returned, name, name, passed), latency_ms),)
     if kind is TaskOutput:
         return completed(name, latency_ms, returned)
 
@@ -80,7 +79,7 @@ def _outcome(evaluation: Scoring, metric: str, returned: Any, latency_ms: float)
         given = returned if isinstance(returned, Score) else _as_score(evaluation, returned)
         if given.status == ScoreStatus.SUCCESS:
             score = _checked(evaluation, metric, given)
-            return Outcome(name, _STATUS[score.passed], score, latency_ms, usage=score.usage)
+            return Outcome(name, STATUS_OF_VERDICT[score.passed], score, latency_ms, usage=score.usage)
         if given.status == ScoreStatus.SKIPPED:
             (outcome,) = skipped(name, _text(given.reasoning) or "", latency_ms)
             outcome.usage = outcome.value.usage = _usage(evaluation, given.usage)

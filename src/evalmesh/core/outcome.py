@@ -34,6 +34,7 @@ ExperimentItemStatus = ScoreStatus
 
 # Reading a member off its enum is several times slower than reading a global.
 PENDING, ERROR, FAILED, FALLBACK, PASSED, MEASURED, SKIPPED = Status
+STATUS_OF_VERDICT = {True: PASSED, False: FAILED, None: MEASURED}
 
 
 class Score(msgspec.Struct, gc=False):

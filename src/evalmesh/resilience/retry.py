@@ -1,12 +1,12 @@
 """Which errors are worth another try, and the loop that makes them. Judges use it too."""
 
-import logging
 import random
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from evalmesh.core.errors import ErrorInfo
 from evalmesh.resilience.config import RetryConfig
+from evalmesh.runtime.logs import logger
 
 if TYPE_CHECKING:
     from tenacity import RetryCallState
@@ -26,7 +26,7 @@ def is_transient(config: RetryConfig | None, error: ErrorInfo) -> bool:
         try:
             return bool(wanted(error))
         except Exception:
-            logging.getLogger("evalmesh").exception("retry_on raised")
+            logger.exception("retry_on raised")
             return False
     if error.exception_type is None:  # A timeout or a lost backend, which no exception type describes.
         return error.retryable

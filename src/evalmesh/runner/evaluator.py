@@ -30,7 +30,7 @@ from evalmesh.core.saving import MAX_ID_LENGTH, HandOff, LiveRun, Origin, Saver
 from evalmesh.runner import exiting
 from evalmesh.runner.backlog import Backlog, Stats
 from evalmesh.runner.delivery import BackgroundCall, Delivery, OnResult, first_row, in_callback
-from evalmesh.runner.guard import Chunks, Gate, guarded
+from evalmesh.runner.guard import Chunks, GuardedReply, guarded
 from evalmesh.runner.handle import DualIterator, EvaluatorResult
 from evalmesh.runner.in_order import BatchStream, Reorder
 from evalmesh.runner.sampling import Sampler
@@ -221,8 +221,8 @@ class FrameworkEvaluator:
             origin.spent = spent or None
             return (self._run_here if self._blocking else self._start)(whole, origin, size)
 
-        gate = Gate(self.evaluations, others, field, redact, hold)
-        return guarded(chunks, partial(gate.take, self._run_unrecorded, run_whole))
+        reply = GuardedReply(self.evaluations, others, field, redact, hold)
+        return guarded(chunks, partial(reply.take, self._run_unrecorded, run_whole))
 
     def warm_up(self) -> None:
         """Load what the checks and their fallbacks need in this process, such as models. It scores nothing.

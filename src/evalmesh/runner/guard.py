@@ -39,7 +39,7 @@ RunWhole = Callable[[Record, dict[str, Usage]], EvaluatorResult]
 Steps = Iterator[str | EvaluatorResult]
 
 
-class Gate:
+class GuardedReply:
     """Holds one reply, and decides what to check and what to release."""
 
     def __init__(

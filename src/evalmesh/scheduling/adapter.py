@@ -11,10 +11,9 @@ from evalmesh.core.errors import ErrorInfo, describe
 from evalmesh.core.job import Deliver, Job
 from evalmesh.runtime import timers
 from evalmesh.runtime.forks import PerProcess
+from evalmesh.scheduling.queue import UNBOUNDED
 from evalmesh.scheduling.running import RunningJob
 from evalmesh.scheduling.scheduler import Scheduler
-
-_UNBOUNDED = 1_000_000
 
 
 def scheduled(backend: Backend, clock: timers.Clock = timers.clock) -> ScheduledBackend:
@@ -85,4 +84,4 @@ def _overbooking(job: Job) -> int:
     """The backend has its own queue. Keep a job out of it only where waiting there would do harm."""
     if job.gate is not None or min(job.deadline, job.time_limit) < math.inf:
         return 1
-    return _UNBOUNDED if job.batch is None else 2
+    return UNBOUNDED if job.batch is None else 2

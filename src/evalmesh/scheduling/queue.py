@@ -20,6 +20,8 @@ from evalmesh.scheduling.cost import Cost
 HUNG_SECONDS = 1.0
 """No call counts as hung before it has run this long."""
 
+UNBOUNDED = 1_000_000
+"""An overbooking factor that holds no job back."""
 OLDEST, NEWEST = 0, -1
 """The two sides of a queue."""
 

@@ -1,7 +1,6 @@
 """What evalmesh adds to a Celery worker: one task, and a heartbeat from its main process."""
 
 import itertools
-import logging
 import os
 import threading
 import time
@@ -27,6 +26,7 @@ from evalmesh.backends.worker.scorer import Scorer
 from evalmesh.backends.worker.watchdog import BUSY_SHARE
 from evalmesh.core.saving import Saver
 from evalmesh.runtime.forks import PerProcess
+from evalmesh.runtime.logs import logger
 from evalmesh.runtime.threads import Threads
 
 T = TypeVar("T")
@@ -35,8 +35,6 @@ _POST_SECONDS = 60.0
 """A broker that is away for longer has broken the caller's connection too, and it will send again."""
 _HOLD_SECONDS = 1.0
 _UNUSED_QUEUE_SECONDS = 3600
-
-logger = logging.getLogger("evalmesh")
 
 
 def serve(

@@ -1,6 +1,5 @@
 """Sees each job through an engine: sends it, reports its replies, and hands back what was lost."""
 
-import logging
 import threading
 import uuid
 from collections import Counter
@@ -21,8 +20,10 @@ from evalmesh.core.backend import Profile
 from evalmesh.core.errors import ErrorInfo, describe
 from evalmesh.core.job import CANCELLED, Job, not_started
 from evalmesh.core.outcome import Cell
+from evalmesh.runtime.logs import logger
 from evalmesh.runtime.timers import Alarm, clock
 from evalmesh.scheduling import RunningJob, Scheduler
+from evalmesh.scheduling.queue import UNBOUNDED
 from evalmesh.scheduling.running import Place
 
 MAX_CRASHING_RECORDS = 10
@@ -35,9 +36,6 @@ _SEARCH_PIECES = 8
 _CHECK_SECONDS = 0.1
 _GATHER_SHARE = 0.1
 """After hand-offs are sent, the next wait this share of `job_seconds`, so that many go in one job."""
-_UNBOUNDED = 1_000_000
-
-logger = logging.getLogger("evalmesh")
 
 
 class RemoteDispatcher:
@@ -79,7 +77,7 @@ class RemoteDispatcher:
     def _overbooking(self, job: Job) -> int:
         """A hand-off is safe only once it is with the engine, so only a bound that the user set holds it."""
         is_bounded = self._config.max_workers or self._config.max_concurrency
-        return _UNBOUNDED if job.live_run and not is_bounded else 1
+        return UNBOUNDED if job.live_run and not is_bounded else 1
 
     def split(self, running: RunningJob) -> None:
         """The worker splits a slow job unasked, since only it knows when the job started."""

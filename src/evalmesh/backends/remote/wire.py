@@ -14,7 +14,7 @@ import msgspec
 from evalmesh.core.binding import Binding
 from evalmesh.core.errors import ErrorInfo
 from evalmesh.core.job import Columns
-from evalmesh.core.outcome import FAILED, MEASURED, PASSED, Cell, Outcome, Score
+from evalmesh.core.outcome import STATUS_OF_VERDICT, Cell, Outcome, Score
 from evalmesh.core.plain import NotJson, encode
 from evalmesh.core.records import Record, as_record
 from evalmesh.core.saving import Origin
@@ -25,7 +25,6 @@ KEEPALIVE_SECONDS = 3.0
 SILENT_SECONDS = 10
 """A worker, or a job on it, that has said nothing for this long is lost."""
 
-_STATUS = {True: PASSED, False: FAILED, None: MEASURED}
 _EXACT = frozenset({str, int, bool, type(None)})
 
 _Path = list[int | str]
@@ -173,7 +172,7 @@ def pack_cell(cell: Cell) -> PackedCell:
 def _unpack_cell(name: str, cell: PackedCell) -> Cell:
     if isinstance(cell, _Whole):
         return cell.outcomes
-    return (Outcome(name, _STATUS[cell[1]], Score(cell[0], name, name, cell[1]), cell[2]),)
+    return (Outcome(name, STATUS_OF_VERDICT[cell[1]], Score(cell[0], name, name, cell[1]), cell[2]),)
 
 
 def _refuse_surrogates(records: Sequence[Record]) -> None:

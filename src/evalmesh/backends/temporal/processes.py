@@ -1,15 +1,13 @@
 """A Temporal worker's scoring processes. One that dies is replaced."""
 
-import logging
 import threading
 from collections.abc import Callable
 from typing import Self
 
 from evalmesh.backends.remote.child import Child
 from evalmesh.backends.worker.pool import ProcessPool
+from evalmesh.runtime.logs import logger
 from evalmesh.runtime.threads import Threads
-
-logger = logging.getLogger("evalmesh")
 
 
 class _Process:

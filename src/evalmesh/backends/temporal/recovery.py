@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import logging
 from collections import defaultdict
 from hashlib import blake2b, sha256
 from weakref import WeakKeyDictionary
@@ -20,12 +19,11 @@ from evalmesh.backends.temporal.client import split_replies
 from evalmesh.core.job import Batch
 from evalmesh.core.outcome import Cell, error_of
 from evalmesh.core.plain import encode
+from evalmesh.runtime.logs import logger
 
 MAX_RECOVERED_ACTIVITIES = 1000
 
 _DELETION_SECONDS = 300  # The server deletes at its leisure.
-
-logger = logging.getLogger("evalmesh")
 
 
 def activity_id(sent: SentJob) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import signal
 import uuid
 from collections.abc import Callable
@@ -23,13 +22,12 @@ from evalmesh.backends.temporal.presence import announce, backlog
 from evalmesh.backends.temporal.processes import Supervisor
 from evalmesh.backends.worker.health import OnReady
 from evalmesh.backends.worker.pool import ProcessPool
+from evalmesh.runtime.logs import logger
 
 ACTIVITIES_A_PROCESS = 256
 
 _HEARTBEAT_SECONDS = SILENT_SECONDS * 0.4
 """When there is nothing new to say. Temporal Cloud bills each heartbeat."""
-
-logger = logging.getLogger("evalmesh")
 
 
 class _Activities:
