@@ -1,6 +1,6 @@
 """A seeded simulation of how often comparisons raise false alarms, and how often their intervals are right.
 
-It feeds simulated scores to the code that compares and summarises real runs. docs/comparing.md has the model.
+It feeds simulated scores to the code that compares and summarises real runs. See docs/statistics.md.
 """
 
 import math
@@ -193,7 +193,7 @@ def _shares(verdicts: Counter[str]) -> str:
 
 
 def main(parts: Sequence[str]) -> None:
-    """Print the tables of docs/comparing.md. The arguments choose among the sizes and `stopping`."""
+    """Print the tables of docs/statistics.md. The arguments choose among the sizes and `stopping`."""
     for size in (each for each in TRIALS if not parts or str(each) in parts):
         for design in DESIGNS:
             found = calibrate(size, design, TRIALS[size])

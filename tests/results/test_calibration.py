@@ -1,4 +1,4 @@
-"""A quick version of the simulation in docs/comparing.md. It is seeded, so it cannot fail by chance."""
+"""A quick version of the simulation in docs/statistics.md. It is seeded, so it cannot fail by chance."""
 
 import pytest
 
