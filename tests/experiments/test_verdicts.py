@@ -2,7 +2,7 @@
 
 import pytest
 
-from evalmesh import simple_eval
+from evalmesh import Evaluation, simple_eval
 from evalmesh.experiments import compare, evaluate
 
 
@@ -133,3 +133,31 @@ def test_an_edit_to_a_column_that_a_check_reads_is_not_blamed_on_the_task(export
     comparison = compare(before, after)
     assert (comparison.verdict, comparison.paired, len(comparison.changed_inputs)) == ("inconclusive", 81, 9)
     assert compare(before, after, ignore="gold").verdict == "regressed"
+
+
+@pytest.mark.parametrize(
+    "score, threshold, verdict", [(0.3, 0.2, "regressed"), (0.9, 0.2, "passed"), (0.9, 0.95, "passed")]
+)
+def test_a_new_threshold_neither_hides_a_drop_nor_makes_one(score, threshold, verdict):
+    def run(score, threshold):
+        check = Evaluation(lambda output: output, name="quality", threshold=threshold)
+        return evaluate([{"question": n} for n in range(50)], lambda question: score, [check])
+
+    comparison = compare(run(0.9, 0.8).to_json(), run(score, threshold))
+    assert (comparison.verdict, comparison.metrics[0].measure) == (verdict, "mean")
+    assert "quality has another threshold" in str(comparison)
+
+
+@pytest.mark.parametrize(
+    "size, worse, verdict",
+    [
+        (2, 2, "inconclusive"),
+        (5, 5, "inconclusive"),
+        (10, 5, "inconclusive"),
+        (5, 1, "passed"),
+        (6, 6, "regressed"),
+    ],
+)
+def test_a_few_items_that_mostly_get_worse_are_no_pass(size, worse, verdict):
+    after = answers(["bad"] * worse + ["good"] * (size - worse))
+    assert compare(answers(["good"] * size), after).verdict == verdict

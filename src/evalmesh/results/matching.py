@@ -65,6 +65,10 @@ class Match:
         self.key = criteria.key or next(own_keys, "id")
         self.cluster = criteria.cluster or new.origin.cluster or old.origin.cluster
         self.ignored = sorted({*old.origin.answer_fields, *new.origin.answer_fields, *criteria.ignore})
+        before, after = old.origin.thresholds, new.origin.thresholds
+        ranked = (before.keys() & after.keys()).difference(new.origin.unranked)
+        self.new_thresholds = {name for name in ranked if before[name] != after[name]}
+        """The evaluations whose verdicts do not mean the same in both runs."""
         roles = list(map(self._roles_for, sides))
         self.old, self.new = scores = [
             Scores(side.summary.total, own, side.score_pages(own))

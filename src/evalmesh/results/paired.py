@@ -4,7 +4,7 @@ import math
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import filterfalse
+from itertools import chain
 from operator import mul
 
 from evalmesh.core.outcome import PENDING
@@ -65,7 +65,9 @@ class _Measurement:
     def __init__(self, change: MetricChange, match: Match, old: Column, new: Column) -> None:
         """Fill in the figures of `change` that need no test."""
         self._change, self._match, pairs = change, match, match.pairing.pairs
-        if _all_have_verdicts(old, new, pairs):
+        if change.evaluation in match.new_thresholds:
+            change.note = f"{change.evaluation} has another threshold now, so its scores are compared."
+        elif _all_have_verdicts(old, new, pairs):
             change.measure = "pass rate"
         self._before, self._after = before, after = _numbers(old, change), _numbers(new, change)
         old_total, new_total = 0.0, 0.0
@@ -102,8 +104,7 @@ class _Measurement:
         places, differences = array("i", self._moved.olds), array("d", self._differences)
         observed = self._evidence(self._count, sizes, places, differences)
         finding = Finding(change, observed, observed, max(1, self._count // match.sides[1].origin.repeats))
-        has_few = sizes and observed.differences.clusters < _FEWEST_CLUSTERS and change.got_worse
-        if has_few and self._evidence(self._count, None, places, differences).test()[1] < ALPHA / 10:
+        if change.got_worse and self._looks_bad_on_too_few(observed):
             finding.doubt = "the rows got worse, but they are too few different items or clusters to test"
         count, differences = self._count, array("d", differences)
         for was, difference in self._left_out(lost_before, lost_now):
@@ -117,12 +118,19 @@ class _Measurement:
             finding.at_worst = self._evidence(count, sizes, places, differences)
         return finding
 
+    def _looks_bad_on_too_few(self, observed: Paired) -> bool:
+        """An exact test cannot fail on a few items or clusters, however bad they are."""
+        if observed.differences.clusters < self._count:
+            as_rows = self._evidence(self._count, None, self._moved.olds, self._differences)
+            return observed.differences.clusters < _FEWEST_CLUSTERS and as_rows.test()[1] < ALPHA / 10
+        most_fell = 2 * len(self._change.worse) >= self._count and not self._change.better
+        return most_fell and observed.test()[0] != "paired t"
+
     def _range(self) -> tuple[float, float]:
         """Return the least and the most that a score is known to be able to be."""
-        ends = [0.0]
-        for numbers in (self._before, self._after):
-            ends += (extreme(filterfalse(math.isnan, numbers)) for extreme in (min, max))
-        return min(ends), max(ends) if any(ends) else 1.0
+        # NaN is neither less nor more than 0, so it is passed over.
+        low, high = (extreme(chain([0.0], self._before, self._after)) for extreme in (min, max))
+        return low, high if low or high else 1.0
 
     def _left_out(self, lost_before: int, lost_now: int) -> Iterator[tuple[int, float]]:
         """Yield the baseline's position and the worst difference for each item that was not compared."""

@@ -30,6 +30,7 @@ class Origin(Roles, kw_only=True, omit_defaults=True):
     lower_is_better: list[str] = msgspec.field(default_factory=list)
     unranked: list[str] = msgspec.field(default_factory=list)
     fingerprints: dict[str, str] = msgspec.field(default_factory=dict)
+    thresholds: dict[str, float] = msgspec.field(default_factory=dict)
     figures: list[RunFigures] = msgspec.field(default_factory=list)
     check_reads: list[str] = msgspec.field(default_factory=list)
     """With a task: the paths of the inputs that its evaluations name, such as `inputs.gold`."""
@@ -46,6 +47,7 @@ class Origin(Roles, kw_only=True, omit_defaults=True):
             lower_is_better=[step.name for step in run.evaluations if not step.higher_is_better],
             unranked=[step.name for step in run.evaluations if not step.ranked],
             fingerprints={step.name: step.fingerprint[:12] for step in run.evaluations},
+            thresholds={step.name: step.threshold for step in run.evaluations if step.threshold is not None},
             figures=run.figures,
             check_reads=sorted(path for path in read if path.startswith("inputs.")),
         )
