@@ -144,3 +144,19 @@ def test_users_text_stays_text_in_markdown_xml_and_html(evalmesh, text):
     names = [case.get("name") for case in ElementTree.parse("report.xml").iter("testcase")]
     assert shown.replace("\uffff", "\ufffd") in names
     assert "<img" not in Path("report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "options, failures, errors",
+    [
+        (("--task", "tasks.py:sloppy", "--min-pass-rate", "good=0.9"), 1, 0),
+        (("--task", "tasks.py:sloppy", "--min-pass-rate", "good.misspelt=0.1"), 1, 0),
+        (("--task", "tasks.py:crashing", "--max-error-rate", "0.3"), 0, 0),
+        (("--task", "tasks.py:crashing"), 0, 1),
+    ],
+)
+def test_a_later_export_keeps_the_gates_of_the_run(evalmesh, options, failures, errors):
+    evalmesh(*RUN, *options)
+    assert evalmesh("export", "latest", "junit.xml").status == 0
+    report = ElementTree.parse("junit.xml")
+    assert [len(report.findall(f".//{kind}")) for kind in ("failure", "error")] == [failures, errors]

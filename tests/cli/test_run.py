@@ -7,8 +7,10 @@ import pytest
 
 from evalmesh.cli.checks import load_check, load_for_worker
 from evalmesh.cli.invocation import Invocation
+from evalmesh.experiments import evaluate
 from evalmesh.experiments.tasks import task_evaluation
 from tests.cli.commands import read_rows, start, write_rows
+from tests.files.test_typed_tables import save_workbook
 from tests.judges.endpoint import KEY, Endpoint, failure
 
 EVALS = """
@@ -109,10 +111,21 @@ def test_bad_usage_starts_nothing_and_leaves_the_earlier_output(evalmesh, argume
     assert Path("out.jsonl").read_text() == "earlier" and evalmesh("runs", "--json").json == []
 
 
-def test_a_guessed_encoding_is_named(evalmesh):
+def test_a_guessed_encoding_is_named(evalmesh, caplog):
+    assert evalmesh(*RUN).status == 0 and "--encoding" not in caplog.text
     Path("rows.csv").write_text("response\nGrüße aus Köln und schöne Tage\n", "cp1252")
-    assert "pass --encoding" in evalmesh("run", "rows.csv", "--evals", "evals.py").err
-    assert "--encoding" not in evalmesh(*RUN).err
+    assert "pass --encoding" in start("run", "rows.csv", "--evals", "evals.py").communicate()[1]
+    evaluate("rows.csv", evaluators=[lambda response: True])
+    assert "'rows.csv' as cp1252" in caplog.text
+
+
+def test_a_workbook_with_two_sheets_of_rows_needs_one_named(evalmesh):
+    save_workbook("book.xlsx", march=[["response"], ["no"]], april=[["response"], ["yes"], ["yes"]])
+    run = "run", "book.xlsx", "--check", "regex_search:pattern=yes", "--json"
+    refused = evalmesh(*run)
+    assert refused.status == 2 and "['march', 'april']" in refused.err and "--sheet" in refused.err
+    assert evalmesh(*run, "--sheet", "april").json["rows"] == 2
+    assert evalmesh("resume", "latest", "--json").json["reused"]["outcomes"] == 2
 
 
 def test_a_bad_row_is_found_before_any_work(evalmesh):

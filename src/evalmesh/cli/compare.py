@@ -9,8 +9,9 @@ from click import argument, command, option
 
 from evalmesh.cli import options
 from evalmesh.cli.exits import explained
-from evalmesh.cli.gates import by_metric, verdict_status
+from evalmesh.cli.gates import verdict_status
 from evalmesh.cli.printing import print_json
+from evalmesh.results.gates import by_metric
 
 
 @command(epilog="BASELINE and CANDIDATES are runs, or .jsonl or .json exports of them.")

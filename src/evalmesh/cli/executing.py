@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from evalmesh.agents.stdio import stdout_to_ourselves
 from evalmesh.cli.checks import load_for_run, load_summary_evaluators, load_task
 from evalmesh.cli.exits import Exit, say
-from evalmesh.cli.gates import by_metric, gate_status, verdict_status
+from evalmesh.cli.gates import gate_status, verdict_status
 from evalmesh.cli.invocation import Invocation, as_dict
 from evalmesh.cli.printing import print_json
 from evalmesh.core.backend import check_positive
@@ -27,10 +27,9 @@ from evalmesh.experiments.experiment import Experiment
 from evalmesh.experiments.runner import run_experiment
 from evalmesh.experiments.sources import FileReader, names_wanted, open_locations
 from evalmesh.experiments.spec import RunSpec
-from evalmesh.files import Table
 from evalmesh.reports.export import exporter
 from evalmesh.resilience import RateLimitConfig, ResilienceConfig, RetryConfig
-from evalmesh.results.gates import Gate, Limits, error_gate, pass_rate_gates
+from evalmesh.results.gates import Gate, by_metric, error_gate, gates_of, pass_rates
 from evalmesh.results.runs import Run
 from evalmesh.store.base import Store
 from evalmesh.store.types import ItemQuery
@@ -51,8 +50,8 @@ def run_and_report(
     asked, has_one_run = each_run[0], len(each_run) == 1
     # What the user's code prints, or the programs that it starts, must not spoil the JSON.
     with stdout_to_ourselves() if as_json else nullcontext() as json_file, ExitStack() as files:
-        specs, store, least = list(map(_spec, each_run)), current_store(), asked.pass_rates()
-        _check_gates(asked, specs[0], least)
+        specs, store = list(map(_spec, each_run)), current_store()
+        _check_gates(asked, specs[0])
         for spec, own in zip(specs, each_run, strict=True):
             _add_dataset(spec, own, name, earlier)
         write = asked.out and files.enter_context(
@@ -63,10 +62,7 @@ def run_and_report(
         else:
             runs, found = _run_and_compare(store, specs, asked)
         _report(runs, found, json_file)
-        gates = [
-            [error_gate(run.summary, asked.max_error_rate), *pass_rate_gates(run.summary, least)]
-            for run in runs
-        ]
+        gates = [gates_of(run.run) for run in runs]
         if write:
             from evalmesh.reports.verdicts import Verdicts
 
@@ -132,8 +128,9 @@ def _may_end_otherwise(run: Experiment) -> bool:
     return any(each.retryable or each.final or each.kind not in _LASTING for each in errors)
 
 
-def _check_gates(asked: Invocation, spec: RunSpec, least: Limits) -> None:
+def _check_gates(asked: Invocation, spec: RunSpec) -> None:
     """Find a mistake before the run is paid for."""
+    least = pass_rates(asked.min_pass_rate)
     if not 0 <= asked.max_error_rate <= 1:
         raise ValueError(f"--max-error-rate must be from 0 to 1, not {asked.max_error_rate:g}.")
     for option, given in {
@@ -184,11 +181,7 @@ def _spec(asked: Invocation) -> RunSpec:
 
 
 def _add_dataset(spec: RunSpec, asked: Invocation, name: str | None, earlier: Run | None) -> None:
-    def name_a_guessed_encoding(table: Table) -> None:
-        if asked.encoding is None and table.encoding and not table.encoding.startswith("utf"):
-            say(f"Read {table.source} as {table.encoding}. If letters look wrong, pass --encoding.")
-
-    reader = FileReader(names_wanted(spec.evaluations, spec.mapping), asked.encoding, name_a_guessed_encoding)
+    reader = FileReader(names_wanted(spec.evaluations, spec.mapping), asked.encoding, asked.sheet)
     rows, details = open_locations(current_store(), [asked.data, *asked.more_data], reader)
     spec.rows, spec.resume = islice(rows, asked.limit), earlier
     spec.details = details | {"command": asked.stored(), "key": asked.key or "id"}

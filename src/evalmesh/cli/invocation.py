@@ -8,10 +8,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from evalmesh.cli.gates import pass_rates
 from evalmesh.core.secrets import HIDDEN, hide_secrets
 from evalmesh.files.locations import files_at
-from evalmesh.results.gates import Limits
 
 
 class Invocation(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -31,6 +29,7 @@ class Invocation(msgspec.Struct, kw_only=True, omit_defaults=True):
     depends_on: list[str] = []
     model: str | None = None
     encoding: str | None = None
+    sheet: str | None = None
     limit: int | None = None
     repeats: int = 1
     backend: str | None = None
@@ -80,10 +79,6 @@ class Invocation(msgspec.Struct, kw_only=True, omit_defaults=True):
         ):
             raise ValueError(f"A secret in --check was not saved. Give each again: {' '.join(self.checks)}")
         return again
-
-    def pass_rates(self) -> Limits:
-        given = self.min_pass_rate
-        return pass_rates(given if isinstance(given, list) else [str(given)])
 
     def inputs(self) -> list[str | Path]:
         """The files that `--out` must not replace."""

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 
 from click import command, option
 
-from evalmesh.cli import gates, options
+from evalmesh.cli import options
 from evalmesh.cli.exits import Exit, explained, say
+from evalmesh.cli.gates import gate_status
 from evalmesh.cli.printing import print_json
+from evalmesh.results.gates import pass_rate_gates, pass_rates
 from evalmesh.results.times import parse_time
 
 if TYPE_CHECKING:
@@ -37,7 +39,7 @@ def show(
         if min_pass_rate and not experiment.summary.total:
             say(f"There are no items{' in that time' * bool(since)}, so --min-pass-rate is not met.")
             sys.exit(Exit.GATE_FAILED)
-        sys.exit(gates.pass_status(experiment.summary, min_pass_rate))
+        sys.exit(gate_status(pass_rate_gates(experiment.summary, pass_rates(min_pass_rate))))
 
 
 def _print(experiment: "Experiment", keys: Sequence[str], flips: bool, as_json: bool) -> None:

@@ -25,7 +25,7 @@ from evalmesh.reports.blocks import Block, Report
 from evalmesh.reports.display import all_flips, run_blocks
 from evalmesh.results.breakdown import break_down
 from evalmesh.results.figures import Flip, Summary
-from evalmesh.results.gates import error_gate
+from evalmesh.results.gates import gates_of
 from evalmesh.results.items import Item
 from evalmesh.results.runs import Run, RunStatus
 from evalmesh.results.times import parse_time
@@ -288,7 +288,7 @@ class Experiment(Report):
 
         comparisons = [] if self.comparison is None else [self.comparison]
         with export.exporter(path, self._protected(), suffix) as write:
-            write(Verdicts([(self.store, self.run, [error_gate(self.summary, 0)])], comparisons))
+            write(Verdicts([(self.store, self.run, gates_of(self.run))], comparisons))
 
     def _review(self, metric: str | None) -> "Review":
         from evalmesh.experiments.labels import Review

@@ -1,7 +1,8 @@
 """Where a run's rows come from: a stored dataset, files, a DataFrame, or any iterable."""
 
+import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,7 @@ class FileReader(msgspec.Struct, frozen=True):
     wanted: Sequence[str]
     """Columns that the run may ask for, which help to find a header under a title."""
     encoding: str | None = None
-    on_open: Callable[[Table], object] | None = None
+    sheet: str | None = None
 
     def rows(self, files: Sequence[str]) -> Iterator[object]:
         """Yield the rows of one file after another, or a row for each trace if they hold spans."""
@@ -45,11 +46,11 @@ class FileReader(msgspec.Struct, frozen=True):
         is_lines = source.suffix in (".jsonl", ".ndjson")  # These have no header to find.
         is_json = is_lines or source.suffix == ".json"
         holds_spans = is_json and bool(_EXPORT_START.match(source.head(512).replace(b"\0", b"")))
-        table = read_table(
-            source, encoding=self.encoding, expected=() if is_lines or holds_spans else self.wanted
-        )
-        if self.on_open is not None:
-            self.on_open(table)
+        wanted = () if is_lines or holds_spans else self.wanted
+        table = read_table(source, encoding=self.encoding, expected=wanted, sheet=self.sheet)
+        if self.encoding is None and table.encoding and not table.encoding.startswith("utf"):
+            advice = "If letters look wrong, pass --encoding, or use read_table(path, encoding=...)."
+            logging.getLogger("evalmesh").warning("Read %r as %s. %s", table.source, table.encoding, advice)
         return table, holds_spans
 
 

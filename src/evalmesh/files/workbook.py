@@ -47,12 +47,12 @@ def read_workbook(source: InputFile, sheet_name: str | None, expected: Sequence[
 def _choose_sheet(
     workbook: CalamineWorkbook, name: str | None, expected: Sequence[str]
 ) -> tuple[CalamineSheet, list[Cells], int]:
-    """Return the visible sheet with the most expected columns, its first rows and its header index."""
+    """Return the one visible sheet with the most expected columns, its first rows and its header index."""
     sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     names = [s.name for s in sheets if (s.name == name if name else s.visible == SheetVisibleEnum.Visible)]
     if name and not names:
         raise InputError(f"no sheet is named {name!r}. There are: {[s.name for s in sheets]}.")
-    best, best_rank = None, (-1, False)
+    best, best_rank, rivals = None, (-1, False), list[str]()
     for candidate in names:
         sheet = workbook.get_sheet_by_name(candidate, load_merged_cells=False)
         sample = list(islice(_grid(sheet), SAMPLE_ROWS))
@@ -61,12 +61,17 @@ def _choose_sheet(
             continue
         is_table = len(sample[index]) > 1 and len(sample) > index + 1  # A cover sheet is not.
         rank = (count_expected(sample[index], expected), is_table)
-        if rank > best_rank:
-            best, best_rank = (sheet, sample, index), rank
-        if rank[0] == len(set(expected)) and (expected or is_table):
-            break
+        if best is None or rank > best_rank:
+            best, best_rank, rivals = (sheet, sample, index), rank, []
+        elif rank == best_rank and (rank[0] or sample[index] == best[1][best[2]]):
+            rivals.append(candidate)
     if best is None:
         raise InputError("the sheet is empty. It needs a header that names its columns.")
+    if rivals:
+        raise InputError(
+            f"the sheets {[best[0].name, *rivals]} could each hold the rows. "
+            "Name one, with --sheet or with read_table(path, sheet=...)."
+        )
     return best
 
 

@@ -1,13 +1,14 @@
 """Limits that a run is held against: a least pass rate for each metric, and a most for errors."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 
 import msgspec
 
 from evalmesh.core.outcome import ERROR, PENDING
 from evalmesh.results.figures import MetricSummary, Summary
+from evalmesh.results.runs import Run
 
 
 class Limits(msgspec.Struct):
@@ -44,12 +45,45 @@ class Limits(msgspec.Struct):
             raise ValueError(f"{self.option} names {name!r}, but the metrics are: {', '.join(known)}.")
 
 
+def by_metric(option: str, given: Sequence[str]) -> dict[str, float]:
+    """Read values such as `0.9` and `NAME=0.6`. The first kind is under the name `*`."""
+    found: dict[str, float] = {}
+    for text in given:
+        name, _, number = text.rpartition("=")
+        try:
+            value = float(number)
+        except ValueError:
+            raise ValueError(f"{option} takes a number, or NAME=NUMBER, not {text!r}.") from None
+        if found.setdefault(name or "*", value) is not value:
+            raise ValueError(f"{option} is given twice for {name or 'all the metrics'}.")
+    return found
+
+
+def pass_rates(given: Sequence[str] | float) -> Limits:
+    """The runs of an earlier release have saved a number."""
+    rates = by_metric("--min-pass-rate", given if isinstance(given, Sequence) else [str(given)])
+    for rate in rates.values():
+        if not 0 <= rate <= 1:
+            raise ValueError(f"--min-pass-rate must be from 0 to 1, not {rate:g}.")
+    return Limits.of("--min-pass-rate", rates)
+
+
 class Gate(msgspec.Struct):
     """One limit, and how the run met it."""
 
     name: str
     failure: str | None
     is_about_errors: bool = False
+
+
+def gates_of(run: Run) -> list[Gate]:
+    """Hold a run against the limits that its command gave. By default it may have no error."""
+    command = run.command or {}
+    errors = error_gate(run.summary, command.get("max_error_rate", 0.0))
+    try:
+        return [errors, *pass_rate_gates(run.summary, pass_rates(command.get("min_pass_rate", ())))]
+    except ValueError as error:  # A metric's name is known only once it is scored.
+        return [errors, Gate("Each metric that is named exists", str(error))]
 
 
 def error_gate(summary: Summary, most: float) -> Gate:
