@@ -78,6 +78,7 @@ def test_the_style_with_a_stored_dataset(tmp_path):
     ]
     assert bad.experiment_item.status is ExperimentItemStatus.FAILED
     assert "The model is down." in bad.experiment_item.error_message
+    assert run.results[1:] == list(run.results)[1:] and run.results[9:] == []
     assert run.results[-2] == bad and run.results[::-2] == [run.results[2], good]
     assert (
         run.name.startswith("nightly") and run.dataset_id == dataset.id and run.run.project_id == project.id

@@ -8,8 +8,7 @@ from typing import Any
 from click import argument, command, option
 
 from evalmesh.cli import options
-from evalmesh.cli.exits import explained
-from evalmesh.cli.gates import verdict_status
+from evalmesh.cli.exits import explained, verdict_status
 from evalmesh.cli.printing import print_json
 from evalmesh.results.gates import by_metric
 

@@ -11,8 +11,7 @@ from msgspec.structs import replace
 
 from evalmesh.agents.stdio import stdout_to_ourselves
 from evalmesh.cli.checks import load_for_run, load_summary_evaluators, load_task
-from evalmesh.cli.exits import Exit, say
-from evalmesh.cli.gates import gate_status, verdict_status
+from evalmesh.cli.exits import Exit, gate_status, say, verdict_status
 from evalmesh.cli.invocation import Invocation, as_dict
 from evalmesh.cli.printing import print_json
 from evalmesh.core.backend import check_positive
@@ -79,7 +78,10 @@ def estimate_and_report(each_run: Sequence[Invocation], as_json: bool) -> Exit:
         for asked in each_run:
             _add_dataset(spec := _spec(asked), asked, None, None)
             found = estimate(spec)
-            print(describe_estimate(found)) if json_file is None else print_json(found, json_file)
+            if json_file is None:
+                print(describe_estimate(found))
+            else:
+                print_json(found, json_file)
     return Exit.DONE
 
 
@@ -99,9 +101,6 @@ def _run_and_compare(
     from evalmesh.experiments.comparing import as_side, criteria_of, run_and_compare
 
     baseline = None if asked.baseline is None else as_side(asked.baseline)
-    if baseline is not None and not Path(asked.baseline or "").is_file():
-        for spec in specs:  # "latest" means another run later on.
-            spec.details["command"]["baseline"] = baseline.origin.id
     criteria = criteria_of(by_metric("--margin", asked.margin), asked.key, asked.ignore)
     return run_and_compare(store, specs, baseline, criteria, asked.stop_early)
 

@@ -2,13 +2,18 @@
 
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from typing import TYPE_CHECKING
 
 from evalmesh.core.errors import BatchStopped
 from evalmesh.reports.terminal import printable
 from evalmesh.store.base import StoreError
+
+if TYPE_CHECKING:
+    from evalmesh.results.comparison import OverallVerdict
+    from evalmesh.results.gates import Gate
 
 
 class Exit(IntEnum):
@@ -21,6 +26,20 @@ class Exit(IntEnum):
 
 def say(message: str) -> None:
     print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+
+
+def gate_status(gates: "Iterable[Gate]") -> Exit:
+    """Say why each gate that failed did so."""
+    status = Exit.DONE
+    for gate in gates:
+        if gate.failure:
+            say(gate.failure)
+            status = max(status, Exit.ERRORS if gate.is_about_errors else Exit.GATE_FAILED)
+    return status
+
+
+def verdict_status(verdict: "OverallVerdict") -> Exit:
+    return {"passed": Exit.DONE, "regressed": Exit.GATE_FAILED, "inconclusive": Exit.ERRORS}[verdict]
 
 
 @contextmanager

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 from click import command, option
 
 from evalmesh.cli import options
-from evalmesh.cli.exits import Exit, explained, say
-from evalmesh.cli.gates import gate_status
+from evalmesh.cli.exits import Exit, explained, gate_status, say
 from evalmesh.cli.printing import print_json
 from evalmesh.results.gates import pass_rate_gates, pass_rates
 from evalmesh.results.times import parse_time

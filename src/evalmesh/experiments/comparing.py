@@ -188,8 +188,8 @@ def run_and_compare(
     criteria.functions = _functions(specs[0].summary_evaluators)
     for spec in specs:
         if baseline is not None:
-            if command := spec.details.get("command"):  # A resume is held against the same baseline.
-                command.setdefault("baseline", baseline.origin.id)
+            if isinstance(baseline, SavedSide) and (command := spec.details.get("command")):
+                command["baseline"] = baseline.origin.id  # For a resume, when "latest" is another run.
             criteria.check_margins(baseline)
             spec.early_stop = (
                 EarlyStop(baseline, criteria, spec.placement.max_workers) if stop_early else None

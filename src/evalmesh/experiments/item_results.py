@@ -65,11 +65,17 @@ class Results(Sequence[ItemResult]):
     def __getitem__(self, index: int | slice) -> ItemResult | list[ItemResult]:
         whole = self._run.status is RunStatus.COMPLETED  # Then no position is missing.
         places = range(self._run.total if whole else len(self))[index]
-        if isinstance(places, range):
-            found = list(islice(self, min(places), max(places) + 1)) if places else []
-            return found[:: places.step]
-        query = ItemQuery(start=places if whole else 0, offset=0 if whole else places, limit=1, count=False)
-        return self._result(self._store.items(self._run.id, query).items[0])
+        if isinstance(places, int):
+            return self._result(self._item_at(places, whole))
+        if not places:
+            return []
+        first, last = sorted((places[0], places[-1]))
+        items = self._store.iter_items(self._run.id, ItemQuery(start=self._item_at(first, whole).position))
+        return list(map(self._result, islice(items, last - first + 1)))[:: places.step]
+
+    def _item_at(self, place: int, whole: bool) -> Item:
+        query = ItemQuery(start=place if whole else 0, offset=0 if whole else place, limit=1, count=False)
+        return self._store.items(self._run.id, query).items[0]
 
     def _result(self, item: Item) -> ItemResult:
         return result_of(item, self._run.dataset_id, self._run.repeats)

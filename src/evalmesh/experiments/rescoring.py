@@ -20,7 +20,7 @@ from evalmesh.experiments.runner import check_judges, drive, recording_the_end
 from evalmesh.experiments.spec import RunSpec
 from evalmesh.experiments.summarising import add_figures, check_summary_evaluators, without_values
 from evalmesh.experiments.work import Start
-from evalmesh.results.items import Item
+from evalmesh.results.items import Item, in_batches
 from evalmesh.results.runs import Run, RunStatus
 from evalmesh.runner.evaluator import ExecutionMode, FrameworkEvaluator
 from evalmesh.store.base import PAGE, Store
@@ -38,8 +38,8 @@ def rescore(store: Store, earlier: Run, spec: RunSpec) -> Run:
     layout, first = Layout(), list(islice(_with_outputs(store, earlier), FIRST_ITEMS))
     if not first:
         raise ValueError(f"Run {earlier.id} has no output to score.")
-    layout.flat, items = earlier.flat, _with_outputs(store, earlier)
-    while page := list(islice(items, PAGE)):
+    layout.flat = earlier.flat
+    for page in in_batches(_with_outputs(store, earlier), PAGE):
         layout.add(page)
     has_task = earlier.task is not None
     fields = layout.fields({**_saved_roles(earlier, layout), **spec.roles}, has_task)

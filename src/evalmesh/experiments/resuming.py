@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -21,6 +22,8 @@ from evalmesh.results.items import DatasetItem, Item
 from evalmesh.results.runs import Lease, Reuse, Run, RunStatus, now
 from evalmesh.store.base import PAGE, Store
 from evalmesh.store.leases import holder_is_gone
+
+_digests = attrgetter("key_digest", "inputs_digest", "question_digest", "expected_digest", "cluster_digest")
 
 
 def claim_resumed(store: Store, run: Run, earlier: Run, lease: Lease, snapshot: Snapshot) -> Run:
@@ -119,16 +122,6 @@ def _take_over(item: Item, earlier: Item, active: Sequence[str]) -> list[Cell | 
     if is_whole and _digests(item) == _digests(earlier):
         item.status = earlier.status
     return cells
-
-
-def _digests(item: Item) -> tuple[int, ...]:
-    return (
-        item.key_digest,
-        item.inputs_digest,
-        item.question_digest,
-        item.expected_digest,
-        item.cluster_digest,
-    )
 
 
 def _merge_steps(saved: Run, run: Run, keep_others: bool) -> list[str]:

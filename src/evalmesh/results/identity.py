@@ -24,7 +24,7 @@ def identifier(source: Run | Roles) -> Callable[[Item], None]:
     """Return a function that sets the digests of an item."""
     roles = source if isinstance(source, Roles) else roles_of(source)
     key, cluster, left_out = roles.key, roles.cluster, {roles.key, *roles.answer_fields}
-    questions, expected_names = list(map(_reader, roles.question_paths())), roles.expected_names()
+    questions, expected_names = roles.question_paths(), roles.expected_names()
 
     def identify(item: Item) -> None:
         item.key_digest = _field_digest(item, key)
@@ -33,7 +33,7 @@ def identifier(source: Run | Roles) -> Callable[[Item], None]:
         if not left_out.isdisjoint(inputs):
             inputs = {name: each for name, each in inputs.items() if name not in left_out}
         item.inputs_digest = digest(inputs) if inputs else 0
-        item.question_digest = digest_of_texts([read(item) for read in questions])
+        item.question_digest = digest_of_texts([value_at(item, path) for path in questions])
         item.expected_digest = NOTHING_EXPECTED
         if expected_names or item.expected_outputs:
             expected = sorted(expected_fields(item, expected_names).items())
@@ -62,14 +62,6 @@ def item_marks(
 def marks_of(roles: Roles, page: ScoreTable) -> Iterator[int]:
     digests = page.key_digests, page.inputs_digests, page.question_digests, page.expected_digests
     return item_marks(roles, page.positions, *digests)
-
-
-def _reader(path: str) -> Callable[[Item], Any]:
-    """Most paths name one input, which is read without parsing the path again for each item."""
-    section, _, name = path.partition(".")
-    if section == "inputs" and name and "." not in name:
-        return lambda item: item.inputs.get(name)
-    return lambda item: value_at(item, path)
 
 
 def _field_digest(item: Item, name: str) -> int:

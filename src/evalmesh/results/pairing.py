@@ -13,7 +13,7 @@ from evalmesh.results.sides import Scores
 Pair = tuple[int, int]
 """An item's position in the baseline, and in the candidate."""
 
-_PARTS = 1024
+_PARTS = 16
 
 
 class Pairs(Sequence[Pair]):
