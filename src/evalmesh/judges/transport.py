@@ -15,27 +15,44 @@ from evalmesh.runtime.forks import PerProcess
 from evalmesh.runtime.loops import start_coroutine
 
 MAX_REPLY_BYTES = 4 * 2**20
+REPLIES_AT_ONCE = 4
 
 Response = tuple[int, Mapping[str, str], bytes]
 
 
-_sessions: PerProcess[dict[asyncio.AbstractEventLoop, aiohttp.ClientSession]] = PerProcess(dict)
+class _Client:
+    """What the requests on one loop share."""
+
+    def __init__(self) -> None:
+        connector = aiohttp.TCPConnector(limit=0)
+        self.session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+        self._turns = asyncio.Semaphore(REPLIES_AT_ONCE)
+
+    async def take_turn(self) -> None:
+        """Pass on a few replies in each turn of the loop, so that new requests go out between them.
+
+        Otherwise hundreds end together and hundreds then start together. The garbage collector takes that
+        for growth, and its pauses bunch the next replies too.
+        """
+        await self._turns.acquire()
+        asyncio.get_running_loop().call_soon(self._turns.release)
 
 
-def _current_session() -> aiohttp.ClientSession | None:
+_clients: PerProcess[dict[asyncio.AbstractEventLoop, _Client]] = PerProcess(dict)
+
+
+def _current_client() -> _Client | None:
     """Return None on a loop of the host's, which may end while a session is still open."""
-    loop, sessions = asyncio.get_running_loop(), _sessions.get()
-    if loop not in sessions and threading.current_thread().name == "evalmesh-loop":
-        sessions[loop] = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
-        )
-    return sessions.get(loop)
+    loop, clients = asyncio.get_running_loop(), _clients.get()
+    if loop not in clients and threading.current_thread().name == "evalmesh-loop":
+        clients[loop] = _Client()
+    return clients.get(loop)
 
 
 @atexit.register
 def _close_sessions() -> None:
-    sessions = _sessions.pop() or {}
-    closing = [asyncio.run_coroutine_threadsafe(each.close(), loop) for loop, each in sessions.items()]
+    clients = (_clients.pop() or {}).items()
+    closing = [asyncio.run_coroutine_threadsafe(each.session.close(), loop) for loop, each in clients]
     concurrent.futures.wait(closing, timeout=1)
 
 
@@ -53,10 +70,10 @@ class Address:
         self._proxy = _proxy_for(self._url)
 
     async def post(self, body: bytes, signed: dict[str, str] | None = None) -> Response:
-        if (session := _current_session()) is None:
+        if (client := _current_client()) is None:
             return await asyncio.wrap_future(start_coroutine(self.post(body, signed)))
         try:
-            async with session.post(
+            async with client.session.post(
                 self._url,
                 data=body,
                 headers=self._headers | signed if signed else self._headers,
@@ -64,7 +81,9 @@ class Address:
                 timeout=self._timeout,
                 allow_redirects=False,  # A redirect would carry the key and the text elsewhere.
             ) as response:
-                return response.status, response.headers, await self._read(response.content)
+                content = await self._read(response.content)
+            await client.take_turn()
+            return response.status, response.headers, content
         except (aiohttp.ClientError, OSError) as error:
             failure = self._explain(error)
         raise failure  # Outside the handler, since aiohttp's errors hold the request's headers.
