@@ -79,7 +79,9 @@ def test_each_repeat_has_its_own_verdict(endpoint):
         ({"temperature": 0.5}, True),
         ({"model": "openai/another"}, True),
         ({"extra_body": {"seed": 1}}, True),
-        ({"api_key": "another-key", "headers": {"X-Team": "header-value"}, "timeout_seconds": 99}, False),
+        ({"headers": {"X-Route": "header-value"}}, True),
+        ({"api_key": "another-key", "timeout_seconds": 99}, False),
+        ({"headers": {"X-Gateway-Api-Key": "header-value"}}, False),
     ],
 )
 def test_the_key_is_what_reaches_the_model(endpoint, change, is_asked_again):

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from evalmesh.core.plain import encode
+from evalmesh.core.secrets import is_secret_name
 from evalmesh.judges import errors
 from evalmesh.judges.endpoint import Access, Endpoint, HttpEndpoint
 from evalmesh.judges.logins import is_header_value
@@ -61,10 +62,16 @@ class HttpModel:
         return self.name, base_url and self.provider.url(base_url), self.settings
 
     def digest(self, prompt: Prompt) -> str:
-        """Return a digest of all that would reach the model, which no key or header is part of."""
+        """Return a digest of all that would reach the model, but for keys."""
         if (base_url := self._current_base_url()) != self._named[0] or not self._named[1]:
-            self._named = base_url, msgspec.json.encode(self.fingerprint_settings(), order="sorted")
+            named = msgspec.json.encode(self.fingerprint_settings(), order="sorted")
+            self._named = base_url, named + self._plain_headers()
         return hashlib.sha256(self._named[1] + encode(prompt)).hexdigest()[:32]
+
+    def _plain_headers(self) -> bytes:
+        """A gateway may choose the model by a header."""
+        headers = sorted((name.lower(), self._header(name, value)) for name, value in self._headers.items())
+        return b"".join(encode(each) for each in headers if not is_secret_name(each[0]))
 
     def endpoint(self) -> Endpoint:
         base_url, provider = self._current_base_url(), self.provider
