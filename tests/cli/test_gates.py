@@ -1,5 +1,6 @@
 """Gates, several tasks, early stopping, and the reports for CI."""
 
+import re
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -140,7 +141,9 @@ def test_users_text_stays_text_in_markdown_xml_and_html(evalmesh, text):
     assert shown in ["".join(child.content for child in token.children or ()) for token in tokens]
     assert not any("@" in child.content for child in inline if child.type == "text")
     kinds = [token.type for token in tokens]
-    assert kinds.count("heading_open") == 1 and not {"html_block", "list_item_open"} & set(kinds)
+    assert kinds.count("heading_open") == 1 and "list_item_open" not in kinds
+    markup = [token.content.strip() for token in tokens if token.type == "html_block"]
+    assert all(re.fullmatch(r"<details><summary>[A-Za-z ]+</summary>|</details>", each) for each in markup)
     names = [case.get("name") for case in ElementTree.parse("report.xml").iter("testcase")]
     assert shown.replace("\uffff", "\ufffd") in names
     assert "<img" not in Path("report.html").read_text()
