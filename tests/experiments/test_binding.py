@@ -419,6 +419,12 @@ def test_a_task_of_the_whole_row_is_shown_an_answer_only_on_request():
     assert seen(roles={"expected": None}) == ["question", "answer"]
 
 
+@pytest.mark.parametrize("column", ["Correct Answer", "gold", "label", "solution"])
+def test_other_usual_names_for_the_answer_are_not_shown_to_a_task_unasked(column):
+    with pytest.raises(BindingError, match=f"would see the column '{column}'"):
+        evaluate([{"question": "Q", column: "A"}], lambda row: str(row), [lambda output: True])
+
+
 def test_a_right_dict_does_not_fail_for_having_been_unwrapped():
     rows = [{"question": "Q", "expected": {"city": "Paris"}}]
     [outcome] = evaluate(rows, lambda question: {"city": "Paris"}, [ExactMatch()]).results[0].outcomes

@@ -184,9 +184,9 @@ def test_a_rescore_that_does_not_bind_replaces_nothing():
     "answer, reused", [(lambda question: "A", 2), (lambda inputs: inputs.get("gold", "A"), 0)]
 )
 def test_naming_the_gold_column_repeats_only_a_task_that_could_see_it(answer, reused):
-    dataset = [{"question": "Q", "gold": "A"}, {"question": "R", "gold": "B"}]
+    dataset = [{"question": "Q", "best": "A"}, {"question": "R", "best": "B"}]
     first = evaluate(dataset, answer)
-    resumed = evaluate(dataset, answer, [ExactMatch()], roles={"expected": "gold"}, resume=first)
+    resumed = evaluate(dataset, answer, [ExactMatch()], roles={"expected": "best"}, resume=first)
     assert (resumed.run.reused.outputs, resumed.summary.metrics[0].passed) == (reused, 1)
 
 

@@ -24,6 +24,8 @@ from evalmesh.results.runs import Run, Step
 if TYPE_CHECKING:
     from evalmesh.experiments.stopping import EarlyStop
 
+_MAY_BE_THE_ANSWER = ("answer", "correct_answer", "gold", "gold_answer", "gold_label", "label", "solution")
+
 
 class RunSpec(msgspec.Struct, kw_only=True):
     rows: Iterable[object] = ()
@@ -68,7 +70,8 @@ class RunSpec(msgspec.Struct, kw_only=True):
         if self.task is None:
             return None
         task = Task(self.task, self.takes_truths, layout, fields, self.mapping, self._spell)
-        shown = [path for path in named("answer", fields.section(INPUTS)) if path not in fields.empty]
+        inputs = [path for path in fields.section(INPUTS) if path not in fields.empty]
+        shown = [path for name in _MAY_BE_THE_ANSWER for path in named(name, inputs)]
         is_settled = EXPECTED in self.roles or fields.section(TRUTHS) or task.columns.intersection(shown)
         if shown and fields.flat and task.sees_all and not is_settled:
             spell = "--role expected={}" if self.from_cli else "roles={{'expected': {!r}}}"
