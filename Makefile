@@ -3,9 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PINS := tests/pins/evalmesh.txt
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c $(PINS) -b $(PINS)
+QUICK := -q -n 2 --dist loadgroup -m "not services and not models"
 EXTRAS := azure,bedrock,celery,parquet,postgres,ray,redis,server,temporal,vertex
 
-.PHONY: demo test quick lint format pins bench
+.PHONY: demo test quick lowest newest lint format pins bench
 
 demo: $(VENV)/base.installed ## Score some sample replies. Needs no key and no server.
 	$(BIN)/python examples/demo.py
@@ -16,7 +17,17 @@ test: lint $(VENV)/models.installed ## Everything, against real servers, which i
 	$(BIN)/pytest -q -n 3 --dist loadgroup
 
 quick: $(VENV)/dev.installed ## The tests that need no server, browser or model.
-	$(BIN)/pytest -q -n 2 --dist loadgroup -m "not services and not models"
+	$(BIN)/pytest $(QUICK)
+
+lowest: RESOLUTION := lowest-direct
+newest: RESOLUTION := highest
+lowest newest: $(BIN)/uv ## The quick tests, at the lowest or the newest versions that pyproject.toml allows.
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-$@
+	$(BIN)/uv pip compile --quiet --no-deps --all-extras --resolution $(RESOLUTION) --python .venv-$@ \
+		--output-file .venv-$@/versions.txt pyproject.toml
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-$@ -c .venv-$@/versions.txt \
+		--editable ".[$(EXTRAS)]" --group dev
+	.venv-$@/bin/pytest $(QUICK)
 
 lint: $(VENV)/models.installed
 	$(BIN)/ruff check
