@@ -181,7 +181,7 @@ def test_a_rescore_that_does_not_bind_replaces_nothing():
 
 
 @pytest.mark.parametrize(
-    "answer, reused", [(lambda question: "A", 2), (lambda inputs: inputs.get("gold", "A"), 0)]
+    "answer, reused", [(lambda question: "A", 2), (lambda inputs: inputs.get("best", "A"), 0)]
 )
 def test_naming_the_gold_column_repeats_only_a_task_that_could_see_it(answer, reused):
     dataset = [{"question": "Q", "best": "A"}, {"question": "R", "best": "B"}]
