@@ -16,7 +16,7 @@ def test_the_openapi_document_is_whole(client):
     document = response.json()
     operations = [each for path in document["paths"].values() for each in path.values()]
     assert all(path.startswith("/api/v1/") for path in document["paths"])
-    assert len(operations) == 22 and all(each["description"] for each in operations)
+    assert len(operations) == 24 and all(each["description"] for each in operations)
     assert set(re.findall(r'schemas/([^"]+)"', response.text)) <= document["components"]["schemas"].keys()
 
 

@@ -262,7 +262,9 @@ def test_a_newer_store_is_refused(database_url):
 @pytest.mark.parametrize(
     "database_url", [pytest.param("postgres", marks=pytest.mark.services)], indirect=True
 )
-def test_an_old_store_that_cannot_be_written_says_what_to_do(old_url):
-    with pytest.raises(StoreError, match=r"earlier evalmesh.*read-only.*right to write"):
-        open_store(f"{old_url}?options=-c%20default_transaction_read_only%3Don")
-    assert_whole(old_url)
+def test_an_old_database_that_cannot_be_written_is_read_and_left_as_it_was(old_url):
+    before, read_only = contents(old_url), f"{old_url}?options=-c%20default_transaction_read_only%3Don"
+    assert_whole(read_only)
+    with open_store(read_only) as store, pytest.raises(StoreError, match="readonly"):
+        store.delete_run(store.run("task").id)
+    assert contents(old_url) == before

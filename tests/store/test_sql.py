@@ -1,5 +1,6 @@
 """What only a store in a database does: files, locks, caches and several processes at once."""
 
+import gc
 import os
 import sqlite3
 import subprocess
@@ -172,12 +173,19 @@ def test_a_reader_with_no_right_to_write_sees_what_a_running_process_saves():
         os.chmod(folder, 0o755)
 
 
-def test_an_old_read_only_file_says_what_to_do():
-    with tempfile.TemporaryDirectory() as folder:
-        with closing(sqlite3.connect(f"{folder}/old.db")) as old:
-            old.executescript((Path(__file__).parent / "fixtures" / "0001.sql").read_text())
-        os.chmod(folder, 0o555)
-        assert "a copy of it, once with the right to write" in python(READER, f"sqlite:///{folder}/old.db")
+def test_an_old_read_only_file_is_read_through_a_copy_that_is_then_deleted(tmp_path, monkeypatch):
+    with closing(sqlite3.connect(path := tmp_path / "old.db")) as old:
+        old.executescript((Path(__file__).parent / "fixtures" / "0001.sql").read_text())
+    before = path.read_bytes()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(os, "access", lambda _, mode: mode != os.W_OK)  # Permissions do not bind root.
+    with open_store(f"sqlite:///{path}") as store:
+        assert (store.run("fixture").summary.metrics[0].mean, store.location) == (0.5, str(path))
+        with pytest.raises(StoreError, match="readonly"):
+            store.delete_run(store.run("fixture").id)
+    del store
+    gc.collect()
+    assert (path.read_bytes(), os.listdir(tmp_path)) == (before, ["old.db"])
 
 
 @pytest.mark.services

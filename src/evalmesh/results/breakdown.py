@@ -2,15 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 
 from evalmesh.results.clusters import GroupedScores
-from evalmesh.results.figures import Summary
+from evalmesh.results.figures import MetricSummary, Summary
 from evalmesh.results.identity import as_text
 from evalmesh.results.items import Item, in_batches
 from evalmesh.results.roles import roles_of
-from evalmesh.results.runs import Run
+from evalmesh.results.runs import Run, RunStatus
 from evalmesh.results.summary import summarise
 from evalmesh.results.tally import MetricTally, Tally
 
@@ -21,29 +21,41 @@ PartOf = Callable[[Item], str | None]
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[+-]?\d+)?")
 
 
+class Parts(dict[str | None, Tally]):
+    """A tally for each part of a run, made when it is first asked for. `key` is what an error calls them.
+
+    Each part has all these `metrics`, under the same names, even if it has no score for some.
+    """
+
+    def __init__(self, run: Run, key: str, metrics: Sequence[MetricSummary] = ()) -> None:
+        self._run, self._key, self._metrics = run, key, metrics
+
+    def __missing__(self, part: str | None) -> Tally:
+        if len(self) == MAX_GROUPS:
+            raise ValueError(f"{self._key!r} has more than {MAX_GROUPS:,} values, too many to group by.")
+        metrics = [MetricTally(each.evaluation, each.metric) for each in self._metrics]
+        return self.setdefault(part, Tally(metrics=metrics, fields=self._run.summary.fields))
+
+    def summaries(self, scores: GroupedScores | None) -> dict[str | None, Summary]:
+        summaries = {part: summarise(tally, self._run.evaluations) for part, tally in self.items()}
+        if scores is not None:
+            for part, summary in summaries.items():
+                scores.revise(summary, part)
+        return summaries
+
+
+def needs_grouping(run: Run) -> bool:
+    """Say whether some of the run's items may be repeats, or share a cluster."""
+    if run.status is RunStatus.LIVE:
+        return not {run.cluster, run.key}.isdisjoint(run.summary.fields)
+    return run.grouped or run.cluster is not None
+
+
 def break_down(run: Run, items: Iterable[Item], key: str) -> dict[str | None, Summary]:
     """Summarise the items by a metadata key or a column. Those without it are under None."""
-    groups = _with_own_metrics(run, items, value_of(key), key)
-    if groups.keys() <= {None}:
-        raise ValueError(f"No item has {key!r}. They have: {', '.join(run.summary.fields)}.")
-    return {group: groups[group] for group in sorted(groups, key=_natural)}
-
-
-def summarise_some(run: Run, items: Iterable[Item]) -> Summary:
-    """Summarise these of the run's items alone."""
-    return _with_own_metrics(run, items, lambda _: None).get(None, Summary())
-
-
-def _with_own_metrics(
-    run: Run, items: Iterable[Item], part_of: PartOf, key: str = ""
-) -> dict[str | None, Summary]:
-    """Each part has all the run's metrics, under the run's names, even if it has no score for some."""
-
-    def blank() -> Tally:
-        return Tally(metrics=[MetricTally(each.evaluation, each.metric) for each in run.summary.metrics])
-
-    with GroupedScores(roles_of(run)) if run.grouped or run.cluster else nullcontext() as scores:
-        return summarise_parts(run, items, part_of, scores, key, blank)
+    with GroupedScores(roles_of(run)) if needs_grouping(run) else nullcontext() as scores:
+        groups = summarise_parts(run, items, value_of(key), scores, key, run.summary.metrics)
+    return in_natural_order(run, key, groups)
 
 
 def summarise_parts(
@@ -52,25 +64,26 @@ def summarise_parts(
     part_of: PartOf,
     scores: GroupedScores | None,
     key: str = "",
-    blank: Callable[[], Tally] = Tally,
+    metrics: Sequence[MetricSummary] = (),
 ) -> dict[str | None, Summary]:
-    """Return the parts in the order in which they first occur. `key` is what an error calls them."""
-    tallies: dict[str | None, Tally] = defaultdict(blank)
+    """Return the parts in the order in which they first occur."""
+    parts = Parts(run, key, metrics)
     for batch in in_batches(items):
-        parts: dict[str | None, list[Item]] = defaultdict(list)
+        divided: dict[str | None, list[Item]] = defaultdict(list)
         for item in batch:
-            parts[part_of(item)].append(item)
-        if len(tallies.keys() | parts.keys()) > MAX_GROUPS:
-            raise ValueError(f"{key!r} has more than {MAX_GROUPS:,} values, too many to group by.")
-        for part, members in parts.items():
-            tallies[part].add(members)
+            divided[part_of(item)].append(item)
+        for part, members in divided.items():
+            parts[part].add(members)
             if scores is not None:
                 scores.add_items(members, part)
-    summaries = {part: summarise(tally, run.evaluations) for part, tally in tallies.items()}
-    if scores is not None:
-        for part, summary in summaries.items():
-            scores.revise(summary, part)
-    return summaries
+    return parts.summaries(scores)
+
+
+def in_natural_order(run: Run, key: str, groups: dict[str | None, Summary]) -> dict[str | None, Summary]:
+    """Raises `ValueError` if no item has the key, which is then probably misspelled."""
+    if groups.keys() <= {None}:
+        raise ValueError(f"No item has {key!r}. They have: {', '.join(run.summary.fields)}.")
+    return {group: groups[group] for group in sorted(groups, key=_natural)}
 
 
 def value_of(key: str) -> PartOf:

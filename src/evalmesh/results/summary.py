@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from evalmesh.core.errors import Usage
 from evalmesh.core.fields import TRUTHS
@@ -104,9 +104,8 @@ def _classification(tally: Tally, step: Step, metric: MetricSummary, confusion: 
         )
         return figures
     cells = cells_of(confusion.counts)
-    for expected, count in _unanswered_classes(tally, step):
-        is_folded = expected not in confusion.counts and expected.casefold() in confusion.counts
-        cells[expected.casefold() if is_folded else expected, NO_ANSWER] += count
+    for expected, count in unanswered_classes(tally, step, confusion.counts):
+        cells[expected, NO_ANSWER] += count
     if cells.total() == due:
         figures.values[f"{name}.macro_f1"] = macro_f1(cells)
     else:
@@ -117,12 +116,15 @@ def _classification(tally: Tally, step: Step, metric: MetricSummary, confusion: 
     return figures
 
 
-def _unanswered_classes(tally: Tally, step: Step) -> Iterator[tuple[str, int]]:
+def unanswered_classes(tally: Tally, step: Step, known: Container[str]) -> Iterator[tuple[str, int]]:
+    """Count what was expected where there is no score. A class takes the letter case of a `known` one."""
     source = step.bindings.get(EXPECTED, TRUTHS)  # A live run and an export do not say.
     for fields in (tally.unanswered.get(name, {}) for name in ("", step.name)):
         for field, classes in fields.items():
             if field == source.partition(".")[2] or (source == TRUTHS and len(fields) == 1):
-                yield from classes.counts.items()
+                for name, count in classes.counts.items():
+                    is_folded = name not in known and name.casefold() in known
+                    yield name.casefold() if is_folded else name, count
 
 
 def estimate(metric: MetricSummary, values: Sample, is_binary: bool, verdicts: Sample) -> None:

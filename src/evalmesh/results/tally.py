@@ -8,7 +8,7 @@ from typing import Any, Self
 import msgspec
 
 from evalmesh.core.errors import Usage
-from evalmesh.core.outcome import ERROR, FALLBACK, Outcome, Status, status_of
+from evalmesh.core.outcome import ERROR, FALLBACK, PENDING, Outcome, Status, status_of
 from evalmesh.results.classes import Confusion, cell_of, possible_classes
 from evalmesh.results.items import Item
 from evalmesh.results.metrics import metric_of
@@ -58,15 +58,22 @@ class MetricTally(msgspec.Struct):
     confusion: Confusion = msgspec.field(default_factory=Confusion)
     usage: Usage = Usage()
 
-    def add_scores(self, outcomes: Sequence[Outcome]) -> None:
-        self.values.add([value for each in outcomes if (value := each.value.value) is not None])
+    def add(self, status: Status, values: Sequence[float | None], latencies: Sequence[float]) -> None:
+        """Count in some outcomes of one status, which are given as columns."""
+        add_counts(self.statuses, {status: len(values)})
+        self.values.add([value for value in values if value is not None])
+        self.latency.add(latencies)
+
+    def add_alike(self, outcomes: Sequence[Outcome]) -> None:
+        """Count in outcomes of one status. Of a fallback's answer, only its time and its cost count."""
+        latencies = [each.latency_ms for each in outcomes]
+        self.usage = sum([each.usage for each in outcomes if each.usage is not None], self.usage)
+        if (status := status_of(outcomes[0])) is FALLBACK:
+            return self.latency.add(latencies)
+        self.add(status, [each.value.value for each in outcomes], latencies)
         if labels := [label[:LONGEST_LABEL] for each in outcomes if (label := each.value.label) is not None]:
             self.labels.merge(Labels(Counter(labels)))
             self.confusion.add(Counter(filter(None, [cell_of(each.value) for each in outcomes])))
-
-    def add_costs(self, outcomes: Sequence[Outcome]) -> None:
-        self.latency.add([each.latency_ms for each in outcomes])
-        self.usage = sum([each.usage for each in outcomes if each.usage is not None], self.usage)
 
     def merge(self, other: Self) -> None:
         add_counts(self.statuses, other.statuses)
@@ -93,32 +100,34 @@ class Tally(msgspec.Struct):
     def add(self, items: Sequence[Item]) -> None:
         """Count these items in. Large batches cost the least for each item."""
         add_counts(self.statuses, Counter([item.status for item in items]))
-        tasks = [item.task for item in items if item.task is not None]
-        self.task_errors += [task.status for task in tasks].count(ERROR)
-        self.task_latency.add([task.latency_ms for task in tasks])
-        self.task_usage = sum([task.usage for task in tasks if task.usage is not None], self.task_usage)
+        self.add_tasks([item.task for item in items if item.task is not None])
         self._add_fields(_field_names([item.metadata for item in items if item.metadata]))
         self._add_fields(_field_names([item.inputs for item in items]))
         self._add_fields(
             _field_names([item.enrichment.get("metadata", {}) for item in items if item.enrichment])
         )
+        has_fallbacks = self.add_outcomes([each for item in items for each in item.outcomes])
+        self.add_unscored([item for item in items if has_fallbacks or item.status in (ERROR, PENDING)])
 
+    def add_tasks(self, tasks: Sequence[Outcome]) -> None:
+        self.task_errors += [task.status for task in tasks].count(ERROR)
+        self.task_latency.add([task.latency_ms for task in tasks])
+        self.task_usage = sum([task.usage for task in tasks if task.usage is not None], self.task_usage)
+
+    def add_outcomes(self, outcomes: Iterable[Outcome]) -> bool:
+        """Return whether any of them is a fallback's."""
         alike: dict[object, list[Outcome]] = defaultdict(list)
-        for item in items:
-            for each in item.outcomes:
-                alike[each.eval_name, each.value.name, each.status, each.degraded].append(each)
-        names = [(outcomes[0].eval_name, metric_of(outcomes[0])) for outcomes in alike.values()]
-        has_fallbacks = False
-        for tally, outcomes in zip(self._tallies(names), alike.values(), strict=True):
-            tally.add_costs(outcomes)
-            if (status := status_of(outcomes[0])) is FALLBACK:
-                has_fallbacks = True
-            else:
-                add_counts(tally.statuses, {status: len(outcomes)})
-                tally.add_scores(outcomes)
-        if has_fallbacks:
-            self._add_fallbacks(items)
-        self._add_unanswered([item for item in items if item.status is ERROR or has_fallbacks])
+        for each in outcomes:
+            alike[each.eval_name, each.value.name, each.status, each.degraded].append(each)
+        names = [(each[0].eval_name, metric_of(each[0])) for each in alike.values()]
+        for tally, members in zip(self.of_metrics(names), alike.values(), strict=True):
+            tally.add_alike(members)
+        return any(each[0].degraded for each in alike.values())
+
+    def add_unscored(self, items: Sequence[Item]) -> None:
+        """Count what only whole items can say of errors and fallbacks. Other items add nothing."""
+        self._add_fallbacks(items)
+        self._add_unanswered(items)
 
     def merge(self, other: Self) -> None:
         """Count in the items of another tally, which is left as it is."""
@@ -129,7 +138,7 @@ class Tally(msgspec.Struct):
         self.task_usage += other.task_usage
         self._add_fields(other.fields)
         names = [(each.evaluation, each.metric) for each in other.metrics]
-        for own, theirs in zip(self._tallies(names), other.metrics, strict=True):
+        for own, theirs in zip(self.of_metrics(names), other.metrics, strict=True):
             own.merge(theirs)
         for evaluation, fields in other.unanswered.items():
             for field, classes in fields.items():
@@ -158,13 +167,13 @@ class Tally(msgspec.Struct):
         ]
         self.fallbacks += sum(map(bool, answered))
         counts = Counter(chain.from_iterable(answered))
-        for tally in self._tallies((evaluation, None) for evaluation in counts):
+        for tally in self.of_metrics((evaluation, None) for evaluation in counts):
             add_counts(tally.statuses, {FALLBACK: counts[tally.evaluation]})
 
     def _add_fields(self, names: Iterable[str]) -> None:
         self.fields = sorted(dict.fromkeys([*self.fields, *names]), key=lambda name: "." in name)[:MAX_FIELDS]
 
-    def _tallies(self, names: Iterable[tuple[str, str | None]]) -> Iterable[MetricTally]:
+    def of_metrics(self, names: Iterable[tuple[str, str | None]]) -> Iterator[MetricTally]:
         """Yield the tally of each evaluation and metric, adding those that are new."""
         known = {(each.evaluation, each.metric): each for each in self.metrics}
         for evaluation, metric in names:

@@ -15,7 +15,7 @@ MAX_SESSIONS = 100_000
 
 _HOST = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+)(?::\d+)?")
 _FORM = re.compile(r"/runs/[^/]+/review/(sample|label)")
-_QUERY = re.compile(rf"{API}/(runs/[^/]+/(search|periods)|verdicts/search)")
+_QUERY = re.compile(rf"{API}/(runs/[^/]+/(search|positions|groups|periods)|verdicts/search)")
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 

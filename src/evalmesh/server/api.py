@@ -10,7 +10,7 @@ from litestar.exceptions import PermissionDeniedException, ValidationException
 from litestar.handlers import BaseRouteHandler
 from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from evalmesh.core.errors import ErrorInfo
 from evalmesh.core.outcome import ScoreStatus
@@ -19,7 +19,7 @@ from evalmesh.results.labels import Label
 from evalmesh.results.runs import Run
 from evalmesh.results.scores import ScoreTable
 from evalmesh.store import NotFound, Store, StoreError, wire
-from evalmesh.store.types import MAX_PAGE, Entry, ItemQuery, Kind, Period, RunQuery, Time, Window
+from evalmesh.store.types import MAX_PAGE, Entry, Group, ItemQuery, Kind, Period, RunQuery, Time, Window
 
 VERSION = version("evalmesh")
 
@@ -210,6 +210,18 @@ def search_items(state: State, id: Id, data: JSONBody[ItemQuery]) -> FoundItems:
     return FoundItems(list(map(FoundItem.of, page.items)), page.total)
 
 
+@post("/runs/{id:str}/positions", sync_to_thread=True, status_code=200)
+def positions(state: State, id: Id, data: JSONBody[ItemQuery]) -> list[int]:
+    """Return the positions of all the items that match, in the query's order."""
+    return store_of(state).positions(id, data)
+
+
+@post("/runs/{id:str}/groups", sync_to_thread=True, status_code=200)
+def groups(state: State, id: Id, data: JSONBody[wire.Grouping]) -> list[Group]:
+    """Summarise the items that match, for each value of a field, or as one group."""
+    return store_of(state).groups(replace(data.run, id=id), data.query, data.by)
+
+
 @get("/runs/{id:str}/scores", sync_to_thread=True)
 def score_table(state: State, id: Id, start: Offset = 0, stop: FromQuery[int | None] = None) -> ScoreTable:
     """Return a run's scores in columns, without any text. `start` and `stop` bound their positions."""
@@ -261,8 +273,11 @@ def find_verdicts(state: State, data: JSONBody[list[str]]) -> dict[str, str]:
 JUDGING = [save_labels, list_labels, save_verdicts, find_verdicts]
 LIVE = [add_records, periods, delete_oldest]
 ENTRIES = [list_entries, add_entry, delete_entry, dataset_items, stage_items, commit_upload]
-RUNS = [list_runs, claim_run, get_run, update_run, delete_run, save_items, search_items, score_table]
+RUNS = [list_runs, claim_run, get_run, update_run, delete_run, save_items]
+QUERIES = [search_items, positions, groups, score_table]
 
 router = Router(
-    wire.API, guards=[only_known_parameters], route_handlers=[info, *ENTRIES, *RUNS, *LIVE, *JUDGING]
+    wire.API,
+    guards=[only_known_parameters],
+    route_handlers=[info, *ENTRIES, *RUNS, *QUERIES, *LIVE, *JUDGING],
 )

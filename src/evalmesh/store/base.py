@@ -12,19 +12,20 @@ from typing import Self
 from msgspec.structs import replace
 
 from evalmesh.core.outcome import PENDING
-from evalmesh.results.breakdown import summarise_some
+from evalmesh.results.breakdown import in_natural_order
+from evalmesh.results.figures import Summary
 from evalmesh.results.items import DatasetItem, Item
 from evalmesh.results.labels import Label
 from evalmesh.results.runs import Lease, Run, Step
 from evalmesh.results.scores import ScoreTable
 from evalmesh.results.summary import summarise_live
 from evalmesh.results.tally import Tally
-from evalmesh.store.types import Entry, ItemPage, ItemQuery, Kind, Period, RunQuery, Window
+from evalmesh.store.types import Entry, Group, ItemPage, ItemQuery, Kind, Period, RunQuery, Window
 
 DEFAULT_PATH = Path(".evalmesh", "evalmesh.db")
 PAGE = 1000
 SCORES_PAGE = 20_000
-MOST_CLUSTERED = 5000
+MOST_CLUSTERED = 250_000
 """Items of a live window. Allowing for its conversations takes reading them all."""
 
 
@@ -36,12 +37,21 @@ class NotFound(StoreError, LookupError):
     """There is no such run, dataset or metric."""
 
 
+class BadQuery(StoreError, ValueError):
+    """A field has too many values to group by."""
+
+
 class StoreUnavailable(StoreError):
     """The store is down, locked or full, so the same call may work later."""
 
 
 class RunBusy(StoreError):
     """Another process holds the run's lease."""
+
+
+def window_of(run: Run) -> ItemQuery:
+    """Return a query for all the run's items or, if `Store.within` gave the run, for those of its window."""
+    return ItemQuery(since=run.since, until=run.until)
 
 
 class Store(ABC):
@@ -136,6 +146,14 @@ class Store(ABC):
         """Return a page of the run's items that match the query."""
 
     @abstractmethod
+    def positions(self, run_id: str, query: ItemQuery) -> list[int]:
+        """Return the positions of all the items that match, in the query's order."""
+
+    @abstractmethod
+    def groups(self, run: Run, query: ItemQuery, by: str | None) -> list[Group]:
+        """Summarise the items that match, for each value of a field, or as one group."""
+
+    @abstractmethod
     def score_table(self, run_id: str, start: int = 0, stop: int | None = None) -> ScoreTable:
         """Return the scores of the items from the position `start`, and before `stop`."""
 
@@ -187,18 +205,37 @@ class Store(ABC):
             offset += 1
         return found
 
-    def within(self, run: Run, since: datetime | None, until: datetime | None = None) -> Run:
-        """Return a live run with the figures of the items that were made from `since` to `until`."""
+    def within(
+        self, run: Run, since: datetime | None, until: datetime | None = None, *, totals_only: bool = False
+    ) -> Run:
+        """Return a live run with the figures of the items that were made from `since` to `until`.
+
+        Intervals must allow for conversations, which takes reading the items' scores. So a window that
+        has conversations gets no intervals with `totals_only`, or with more than `MOST_CLUSTERED` items.
+        """
         tally = next((each.tally for each in self.periods(run.id, Window(since, until))), Tally())
         # An evaluation that no writer used in this time is left out, unless an item may be waiting for it.
         used = {each.evaluation for each in tally.metrics}
         steps = [step for step in run.evaluations if step.name in used or tally.statuses.get(PENDING)]
         summary = summarise_live(tally, steps, run.cluster)
         run = replace(run, evaluations=steps, since=since, until=until, total=summary.total, summary=summary)
-        if run.cluster in summary.fields and run.total <= MOST_CLUSTERED:
-            run.summary = summarise_some(run, self.iter_window(run))
+        if run.cluster in summary.fields and not totals_only and run.total <= MOST_CLUSTERED:
+            run.summary = self.summarise(run)
             run.total = run.summary.total
         return run
+
+    def summarise(self, run: Run, query: ItemQuery | None = None) -> Summary:
+        """Return the figures of the items that match, or else of all those in the run's window.
+
+        store.summarise(run, ItemQuery(fields={"topic": "refunds"})).metrics[0].pass_rate
+        """
+        groups = self.groups(run, query or window_of(run), None)
+        return groups[0].summary if groups else Summary()
+
+    def break_down(self, run: Run, key: str, query: ItemQuery | None = None) -> dict[str | None, Summary]:
+        """Do as `summarise` does, for each value of a field. Items without the field are under None."""
+        groups = self.groups(run, query or window_of(run), key)
+        return in_natural_order(run, key, {each.value: each.summary for each in groups})
 
     def prune(self, run_id: str, before: datetime) -> int:
         """Delete a live run's items that were made before this time, and return how many."""
@@ -217,20 +254,24 @@ class Store(ABC):
 
     def iter_window(self, run: Run) -> Iterator[Item]:
         """Yield the run's items or, if `within` gave the run, those of its window."""
-        return self.iter_items(run.id, ItemQuery(since=run.since, until=run.until))
+        return self.iter_items(run.id, window_of(run))
 
     def iter_items(self, run_id: str, query: ItemQuery | None = None) -> Iterator[Item]:
         """Yield all the items that match, a page at a time. The query's offset and limit are ignored."""
         query = replace(query or ItemQuery(), offset=0, limit=PAGE, count=False)
+        if query != query.unsorted():  # Asked for page by page, the store would sort again for each.
+            positions = self.positions(run_id, query)
+            for start in range(0, len(positions), PAGE):
+                yield from self.items_at(run_id, positions[start : start + PAGE]).values()
+            return
+        if query.since or query.until:  # Likewise, it would look for the window's end again.
+            last = self.items(run_id, replace(query, descending=True, limit=1)).items
+            query.stop = last[0].position + 1 if last else 0
         while True:
-            items = self.items(run_id, query).items
-            if items and query.sort == "position" and not query.descending:
-                query.start = items[-1].position + 1
-            else:
-                query.offset += PAGE
-            yield from items
+            yield from (items := self.items(run_id, query).items)
             if len(items) < PAGE:
                 return
+            query.start = items[-1].position + 1
 
     def items_at(self, run_id: str, positions: Sequence[int]) -> dict[int, Item]:
         """Return those that the run has, in the order given."""

@@ -21,6 +21,10 @@ _MAX_VALUES = 900
 _log = logging.getLogger("evalmesh")
 
 
+class ReadOnly(StoreError):
+    """This process may not write to the store."""
+
+
 class Connection(ABC):
     """All that differs between SQLite and PostgreSQL, once connected."""
 
@@ -38,6 +42,10 @@ class Connection(ABC):
 
     @abstractmethod
     def execute(self, sql: str, *values: object) -> list[Row]: ...
+
+    @abstractmethod
+    def stream(self, sql: str) -> Iterator[Row]:
+        """Yield a query's rows without holding them all."""
 
     @abstractmethod
     def insert(self, table: str, columns: str, values: Sequence[object]) -> None:
@@ -79,22 +87,16 @@ class Database(ABC):
 
     location: str
     driver_error: type[Exception]
-    read_only = False
 
     def __init__(self) -> None:
         self._idle = PerProcess(list[Connection], on_fork=self.leave_to_parent)
-        try:
-            self._bring_up_to_date()
-        except BaseException:
-            self.close()
-            raise
 
     @abstractmethod
     def connect(self) -> Connection: ...
 
     @abstractmethod
     def error_kind(self, error: Exception) -> type[StoreError]:
-        """Say whether the driver's error may pass."""
+        """Say whether the driver's error may pass, or is for want of the right to write."""
 
     @staticmethod
     @abstractmethod
@@ -143,13 +145,18 @@ class Database(ABC):
             raise
         return connection
 
-    def _bring_up_to_date(self) -> None:
+    def create_or_upgrade(self) -> bool:
+        """Return False if the store is an earlier release's, and must stay so since it is read-only."""
         with self.transaction() as connection:
             revision = self._revision(connection)
         if revision is None:
             self._create()
         elif revision != REVISIONS[-1]:
-            self._upgrade()
+            try:
+                self.upgrade()
+            except ReadOnly:
+                return False
+        return True
 
     def _create(self) -> None:
         with self.transaction(write=True) as connection:
@@ -159,28 +166,34 @@ class Database(ABC):
                     connection.execute(statement)
                 connection.execute(f"INSERT INTO {VERSION_TABLE} VALUES (?)", REVISIONS[-1])
 
-    def _upgrade(self) -> None:
-        """It is one transaction, so a process that is killed half way leaves the store as it was."""
+    def upgrade(self, source: Connection | None = None) -> None:
+        """It is one transaction, so a process that is killed half way leaves the store as it was.
+
+        With a `source`, this store must be empty, and first becomes a copy of that one.
+        """
+        from evalmesh.store.migrations import upgrade
 
         def begin() -> None:
             connection.begin(write=True, patient=True)  # Another process may be upgrading it, for minutes.
             connection.lock_store()
-            if self._revision(connection) != REVISIONS[-1]:
+            if source is not None:
+                _log.warning(
+                    "The store at %s is old and read-only. Upgrading a temporary copy.", self.location
+                )
+            elif self._revision(connection) != REVISIONS[-1]:
+                connection.execute(f"DELETE FROM {VERSION_TABLE} WHERE 1 = 0")  # It fails if it is read-only.
                 _log.warning("Upgrading the store at %s, which an earlier evalmesh wrote.", self.location)
-
-        refusal = f"The store at {self.location} was written by an earlier evalmesh, and cannot be upgraded:"
-        advice = "It is unchanged. Open it, or a copy of it, once with the right to write."
-        if self.read_only:
-            raise StoreError(f"{refusal} it is read-only. {advice}")
-        from evalmesh.store.migrations import upgrade
 
         try:
             connection = self.connect()
             with closing(connection.raw):
-                upgrade(connection.dialect, connection.raw, begin, connection.insert)
+                upgrade(connection, begin, source)
                 connection.analyse()
         except self.driver_error as error:
-            raise StoreError(f"{refusal} {_cause(error)} {advice}") from None
+            raise self.error_kind(error)(
+                f"The store at {self.location} was written by an earlier evalmesh, and cannot be upgraded: "
+                f"{_cause(error)} It is unchanged."
+            ) from None
 
     def _revision(self, connection: Connection) -> str | None:
         if not connection.has_table(VERSION_TABLE):
@@ -216,6 +229,10 @@ def at_positions(positions: Collection[int]) -> str:
     if positions and (high := max(positions)) - (low := min(positions)) + 1 == len(positions):
         return f"position BETWEEN {low:d} AND {high:d}"
     return among("position", positions)
+
+
+def in_range(start: int, stop: int | None) -> str:
+    return f"position >= {start:d}" + ("" if stop is None else f" AND position < {stop:d}")
 
 
 def all_of(conditions: Sequence[Sql]) -> Sql:

@@ -25,7 +25,7 @@ from evalmesh.results.scores import ScoreTable
 from evalmesh.runtime.forks import PerProcess
 from evalmesh.store import wire
 from evalmesh.store.base import NotFound, Store, StoreError, StoreUnavailable
-from evalmesh.store.types import Entry, ItemPage, ItemQuery, Kind, Period, RunQuery, Window
+from evalmesh.store.types import Entry, Group, ItemPage, ItemQuery, Kind, Period, RunQuery, Window
 from evalmesh.store.values import as_json
 
 T = TypeVar("T")
@@ -143,6 +143,12 @@ class HttpStore(Store):
     def items(self, run_id: str, query: ItemQuery) -> ItemPage:
         return self._call("POST", _path("runs", run_id, "search"), query, ItemPage)
 
+    def positions(self, run_id: str, query: ItemQuery) -> list[int]:
+        return self._call("POST", _path("runs", run_id, "positions"), query, list[int])
+
+    def groups(self, run: Run, query: ItemQuery, by: str | None) -> list[Group]:
+        return self._call("POST", _path("runs", run.id, "groups"), wire.Grouping(run, query, by), list[Group])
+
     def score_table(self, run_id: str, start: int = 0, stop: int | None = None) -> ScoreTable:
         return self._call(
             "GET", _path("runs", run_id, "scores") + _query(start=start, stop=stop), None, ScoreTable
@@ -245,6 +251,10 @@ class HttpStore(Store):
             return StoreError(f"The URL {where} redirects to {target}. Give the server's own URL.")
         if message is None or (is_greeting and status != 403):
             return StoreError(f"The URL {where} does not answer as an evalmesh server does (HTTP {status}).")
+        if message == wire.NO_ROUTE:
+            return StoreError(
+                f"The server at {where} has an earlier evalmesh, which cannot do this. Upgrade it."
+            )
         return _ERRORS.get(status, StoreError)(message)
 
 

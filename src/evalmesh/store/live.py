@@ -68,7 +68,7 @@ def add_records(connection: Connection, run: int, steps: Sequence[Step], given: 
         else:
             continue
         item.status = item_status(item) if wanted <= {each.eval_name for each in item.outcomes} else PENDING
-        item.cluster_digest = 0 if (key := item.field(CLUSTER)) in (None, "") else digest(as_text(key))
+        item.key_digest, item.cluster_digest = (_field_digest(item, name) for name in ("id", CLUSTER))
         changed[record_id] = item
     if replaced := [item for item in changed.values() if item.position < first]:
         rows.delete_items(connection, numbers, [item.position for item in replaced])
@@ -106,6 +106,10 @@ def _saved_already(connection: Connection, numbers: MetricNumbers, ids: Sequence
             positions, names = zip(*found, strict=True)
             saved.update(zip(names, rows.read_items(connection, numbers, positions), strict=True))
     return saved
+
+
+def _field_digest(item: Item, name: str) -> int:
+    return 0 if (value := item.field(name)) in (None, "") else digest(as_text(value))
 
 
 def _span_count(item: Item) -> int:

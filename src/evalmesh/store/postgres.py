@@ -1,7 +1,7 @@
 """A store in PostgreSQL. No setting or lock outlasts its transaction, so a pooler may stand in between."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -9,7 +9,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from evalmesh.store.base import StoreError, StoreUnavailable
-from evalmesh.store.database import Connection, Database, Row, Sql
+from evalmesh.store.database import Connection, Database, ReadOnly, Row, Sql
 
 _LOCK = 0x6576616C  # Any number that other programs are unlikely to lock.
 _URL = re.compile(r"[^:]+://(?:(?P<user>[^:/@]*)(?::(?P<password>[^@]*))?@)?(?P<rest>[^@/]*(?:/.*)?)")
@@ -35,6 +35,8 @@ class PostgresDatabase(Database):
         """Closing them would end the parent's sessions."""
 
     def error_kind(self, error: Exception) -> type[StoreError]:
+        if isinstance(error, psycopg.errors.ReadOnlySqlTransaction | psycopg.errors.InsufficientPrivilege):
+            return ReadOnly
         return StoreUnavailable if isinstance(error, psycopg.OperationalError) else StoreError
 
 
@@ -51,6 +53,10 @@ class _PostgresConnection(Connection):
     def execute(self, sql: str, *values: object) -> list[Row]:
         cursor = self.raw.execute(sql.replace("?", "%s"), values or None)
         return [] if cursor.description is None else list(cursor.fetchall())
+
+    def stream(self, sql: str) -> Iterator[Row]:
+        with self.raw.cursor("evalmesh") as cursor:
+            yield from cursor.execute(sql)
 
     def insert(self, table: str, columns: str, values: Sequence[object]) -> None:
         width = columns.count(",") + 1

@@ -8,9 +8,9 @@ from evalmesh.core.outcome import ERROR, FAILED, FALLBACK, MEASURED, PASSED, PEN
 from evalmesh.results.figures import MetricSummary, Summary
 from evalmesh.store import search
 from evalmesh.store.base import PAGE, NotFound, StoreError
-from evalmesh.store.database import Connection, Sql, all_of, among, at_positions, between
+from evalmesh.store.database import Connection, Sql, all_of, among, at_positions, between, in_range
 from evalmesh.store.metrics import MetricNumbers
-from evalmesh.store.rows import read_items, read_without_outcomes
+from evalmesh.store.rows import read_fields, read_items
 from evalmesh.store.types import ItemPage, ItemQuery, ScoreFilter
 
 _ALL = 2**62
@@ -18,7 +18,7 @@ _ALL = 2**62
 
 def item_page(connection: Connection, run: int, summary: Summary | None, query: ItemQuery) -> ItemPage:
     """`summary` is needed if the query names a metric, and otherwise saves counting."""
-    matches = _Matches(connection, run, summary or Summary(), query)
+    matches = Matches(connection, run, summary or Summary(), query)
     total = None if summary is None else _known_total(summary, matches.filters, query)
     # Knowing how many match lets the search stop at the last of them.
     limit = query.limit if total is None else max(0, min(query.limit, total - query.offset))
@@ -30,35 +30,42 @@ def item_page(connection: Connection, run: int, summary: Summary | None, query: 
     return ItemPage(items, matches.count() if total is None else total)
 
 
-class _Matches:
+class Matches:
     """The positions of the items that match a query. SQL finds candidates, and Python checks their fields."""
 
     def __init__(self, connection: Connection, run: int, summary: Summary, query: ItemQuery) -> None:
         self._connection, self._summary, self._query = connection, summary, query
         self.numbers, self.filters = MetricNumbers(connection, run), _score_filters(summary, query)
-        self._range = self._positions()
+        self._start, self._stop = self._bounds()
 
-    def page(self, offset: int, limit: int) -> list[int]:
+    def page(self, offset: int = 0, limit: int = _ALL) -> list[int]:
         if not self._query.fields:
             return self._candidates(offset, limit)
-        return list(islice(self._with_fields(offset + limit + 50), offset, offset + limit))
+        return list(islice(self._checked(offset + limit + 50), offset, offset + limit))
 
     def count(self) -> int:
-        if self._query.fields:
-            return sum(1 for _ in self._with_fields(_ALL))
-        return self._count(self._source(self.filters))
+        return len(self.page()) if self._query.fields else self._count(self._source(self.filters))
 
-    def _with_fields(self, size: int) -> Iterator[int]:
+    def pages(self, size: int) -> Iterator[list[int]]:
+        """Yield them all, which uses them up. The query must be sorted by position."""
+        while candidates := self._candidates(0, size):
+            self._start = candidates[-1] + 1
+            yield self._with_fields(candidates) if self._query.fields else candidates
+
+    def _checked(self, size: int) -> Iterator[int]:
         offset = 0
         while True:
             candidates = self._candidates(offset, size)
             for start in range(0, len(candidates), PAGE):
-                part = candidates[start : start + PAGE]
-                items = read_without_outcomes(self._connection, self.numbers.run, part)
-                yield from (each for each in part if search.has_fields(items[each], self._query.fields))
+                yield from self._with_fields(candidates[start : start + PAGE])
             if len(candidates) < size:
                 return
             offset, size = offset + size, 8 * size
+
+    def _with_fields(self, positions: list[int]) -> list[int]:
+        items = read_fields(self._connection, self.numbers.run, positions)
+        found = {item.position for item in filter(search.has_fields(self._query.fields), items)}
+        return [each for each in positions if each in found]
 
     def _candidates(self, offset: int, limit: int) -> list[int]:
         found: list[int] = []
@@ -112,26 +119,37 @@ class _Matches:
         scores, values = self._scores(wanted, f"position = {table}.position")
         return f"(SELECT count(*) FROM ({scores}) x) > 0", values
 
-    def _positions(self) -> str:
+    def _bounds(self) -> tuple[int, int]:
+        """Positions roughly follow time, so a window's spare a walk through the rest of the run."""
         query = self._query
-        tests = [f"position >= {query.start:d}"]
-        if query.stop is not None:
-            tests.append(f"position < {query.stop:d}")
-        if query.positions is not None:
-            tests.append(at_positions(set(query.positions)))
-        if in_window := between("created", query.since, query.until):
-            # Positions roughly follow time, so their range spares a walk through the rest of the run.
+        start, stop = query.start, _ALL if query.stop is None else query.stop
+        is_bounded = query.start and query.stop is not None
+        if not is_bounded and (in_window := between("created", query.since, query.until)):
             window, times = all_of(in_window)
             items = f"FROM evalmesh_items WHERE run = {self.numbers.run} AND {window}"
             [(low, high)] = self._connection.execute(
                 f"SELECT min(position + 0), max(position + 0) {items}", *times
             )
-            tests.append(f"position BETWEEN {low or 0:d} AND {-1 if high is None else high:d}")
-        return " AND ".join(tests)
+            return (0, 0) if low is None else (max(start, low), min(stop, high + 1))
+        return start, stop
+
+    @property
+    def _range(self) -> str:
+        given = self._query.positions
+        if given is None:
+            return in_range(self._start, self._stop)
+        return at_positions({each for each in given if self._start <= each < self._stop})
 
     def _item_conditions(self) -> list[Sql]:
         query = self._query
         conditions: list[Sql] = [] if query.status is None else [("i.status = ?", [str(query.status)])]
+        if query.has_fallback:
+            metrics = among("metric", self.numbers.values())
+            own = f"run = i.run AND {metrics} AND source = '' AND position = i.position"
+            answers = (
+                f"SELECT count(*) FROM evalmesh_outcomes WHERE {own} AND degraded = 1 AND status <> 'error'"
+            )
+            conditions.append((f"({answers}) > 0", []))
         conditions += between("i.created + 0", query.since, query.until)  # The sum hides the index.
         conditions += [
             search.may_have_field(name, value) for name, value in query.fields.items() if value is not None
@@ -195,7 +213,7 @@ def _metric(summary: Summary, name: str) -> MetricSummary:
 def _known_total(summary: Summary, filters: list[ScoreFilter], query: ItemQuery) -> int | None:
     """Return how many items match, if the summary says."""
     is_bounded = (query.positions, query.stop, query.since, query.until) != (None,) * 4
-    if is_bounded or query.start or query.text or query.fields:
+    if is_bounded or query.start or query.text or query.fields or query.has_fallback:
         return None
     if filters:
         wanted, counts = filters[0], _counts(_metric(summary, filters[0].metric))

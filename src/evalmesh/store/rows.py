@@ -5,7 +5,7 @@ of one, with a default, and never moved.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import reduce
 from operator import iadd, itemgetter
@@ -20,6 +20,10 @@ from evalmesh.store.database import Connection, Row, among, as_column, at_positi
 from evalmesh.store.metrics import TASK, MetricNumbers
 from evalmesh.store.values import exact_json
 
+IS_PLAIN = "(document IS NULL AND status <> 'skipped')"
+"""A condition on an outcome's row: it has no more to say than a verdict, a value and a time."""
+
+_DOCUMENTS_AT_ONCE = 1000
 _DIGESTS = "key_digest, inputs_digest, question_digest, expected_digest"
 _ITEM = f"position, status, {_DIGESTS}, trace_id, cluster_digest, record_id, created, document"
 _SHORT = "metric, position, place, status, value, latency_ms"
@@ -113,25 +117,39 @@ def delete_items(connection: Connection, numbers: MetricNumbers, positions: Coll
 
 def read_items(connection: Connection, numbers: MetricNumbers, positions: Sequence[int]) -> list[Item]:
     """Return the items at these positions, which must be saved, in the order given."""
-    items = read_without_outcomes(connection, numbers.run, positions)
-    names = {number: name for name, number in numbers.items()}
-    rows = connection.execute(f"SELECT {_LONG} FROM evalmesh_outcomes WHERE {_outcomes_at(numbers, items)}")
-    rows.sort(key=itemgetter(2))
-    for row in rows:
-        evaluation, metric = names[row[0]]
-        outcome = _outcome(evaluation, metric or evaluation, row)
-        if metric == TASK:
-            items[row[1]].task = outcome
+    items = {row[0]: _item(*row) for row in connection.execute(_items_at(_ITEM, numbers.run, positions))}
+    for position, is_task, outcome in read_outcomes(connection, numbers, items):
+        if is_task:
+            items[position].task = outcome
         else:
-            items[row[1]].outcomes.append(outcome)
+            items[position].outcomes.append(outcome)
     return [items[position] for position in positions]
 
 
-def read_without_outcomes(connection: Connection, run: int, positions: Sequence[int]) -> dict[int, Item]:
+def read_outcomes(
+    connection: Connection, numbers: MetricNumbers, positions: Collection[int], condition: str = "1 = 1"
+) -> Iterator[tuple[int, bool, Outcome]]:
+    """Yield each outcome with its item's position, and whether it is the task's. An item's come in order."""
+    names = {number: name for name, number in numbers.items()}
     rows = connection.execute(
-        f"SELECT {_ITEM} FROM evalmesh_items WHERE run = ? AND {at_positions(positions)}", run
+        f"SELECT {_LONG} FROM evalmesh_outcomes WHERE {_outcomes_at(numbers, positions)} AND {condition}"
     )
-    return {row[0]: _item(*row) for row in rows}
+    for row in sorted(rows, key=itemgetter(2)):
+        evaluation, metric = names[row[0]]
+        yield row[1], metric == TASK, _outcome(evaluation, metric or evaluation, row)
+
+
+def read_fields(connection: Connection, run: int, positions: Sequence[int]) -> Iterator[Item]:
+    """Yield items that have only a position, a status and the user's fields, in any order."""
+    for start in range(0, len(positions), _DOCUMENTS_AT_ONCE):
+        query = _items_at("position, status, document", run, positions[start : start + _DOCUMENTS_AT_ONCE])
+        for position, status, text in connection.execute(query):
+            *given, enrichment = msgspec.structs.astuple(_decode_item(text))
+            yield Item(*given, position, _STATUSES[status], None, [], None, enrichment)  # type: ignore
+
+
+def _items_at(columns: str, run: int, positions: Collection[int]) -> str:
+    return f"SELECT {columns} FROM evalmesh_items WHERE run = {run} AND {at_positions(positions)}"
 
 
 def _outcomes_at(numbers: MetricNumbers, positions: Collection[int]) -> str:

@@ -1,6 +1,6 @@
 """The tables as they are today, in SQL that both databases accept.
 
-A change here needs a migration, and a new `REVISIONS` entry. docs/store.md describes the columns.
+A change here needs a migration, and a new `REVISIONS` entry. docs/schema.md describes the columns.
 """
 
 REVISIONS = ("0001", "0002")

@@ -7,8 +7,9 @@ from evalmesh.store.metrics import TASK, MetricNumbers
 _DIGESTS = "position, key_digest, inputs_digest, question_digest, expected_digest, cluster_digest"
 
 
-def score_table(connection: Connection, run: int, start: int, stop: int | None) -> ScoreTable:
-    within = f"run = {run} AND position >= {start:d}" + ("" if stop is None else f" AND position < {stop:d}")
+def score_table(connection: Connection, run: int, condition: str) -> ScoreTable:
+    """The condition is on the items' positions."""
+    within = f"run = {run} AND {condition}"
     rows = connection.execute(f"SELECT {_DIGESTS} FROM evalmesh_items WHERE {within} ORDER BY position")
     positions, keys, inputs, questions, expected, clusters = ([row[at] for row in rows] for at in range(6))
     table = ScoreTable(positions, keys, inputs, [], questions, expected, cluster_digests=clusters)

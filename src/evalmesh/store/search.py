@@ -1,7 +1,7 @@
 """Conditions on the text of the item `i`. Each looks for the raw text first, so that few are parsed."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from evalmesh.core.plain import clean_text
 from evalmesh.results.breakdown import value_of
@@ -39,12 +39,17 @@ def may_have_field(name: str, value: str) -> Sql:
     return f"({' OR '.join([_LIKE] * len(spellings))})", [_pattern(as_column(each)) for each in spellings]
 
 
-def has_fields(item: Item, fields: Mapping[str, str | None]) -> bool:
+def has_fields(fields: Mapping[str, str | None]) -> Callable[[Item], bool]:
     """This is not SQL, since each database spells numbers and objects in a way of its own."""
-    return all(
-        (found := value_of(name)(item)) == wanted or (found is not None and shortened(found) == wanted)
-        for name, wanted in fields.items()
-    )
+    readers = [(value_of(name), wanted) for name, wanted in fields.items()]
+
+    def test(item: Item) -> bool:
+        for read, wanted in readers:
+            if (found := read(item)) != wanted and (found is None or shortened(found) != wanted):
+                return False
+        return True
+
+    return test
 
 
 def shortened(value: str) -> str:

@@ -17,10 +17,10 @@ from evalmesh.results.labels import Label
 from evalmesh.results.runs import Lease, Run, RunStatus, Step
 from evalmesh.results.scores import ScoreTable
 from evalmesh.results.tally import Tally
+from evalmesh.store import breakdown, live, periods, queries, rows, scores, search, series, summaries
 from evalmesh.store import labels as label_rows
-from evalmesh.store import live, periods, queries, rows, scores, search, series, summaries
 from evalmesh.store import verdicts as verdict_rows
-from evalmesh.store.base import NotFound, RunBusy, StoreError
+from evalmesh.store.base import PAGE, BadQuery, NotFound, RunBusy, StoreError
 from evalmesh.store.database import (
     Connection,
     Database,
@@ -31,14 +31,16 @@ from evalmesh.store.database import (
     at_positions,
     between,
     equal_to,
+    in_range,
 )
 from evalmesh.store.datasets import SqlDatasets, check_name
 from evalmesh.store.leases import LEASE_SECONDS, holder_is_gone
 from evalmesh.store.metrics import TASK, MetricNumbers
-from evalmesh.store.types import ItemPage, ItemQuery, Period, RunQuery, Window
+from evalmesh.store.types import Group, ItemPage, ItemQuery, Period, RunQuery, Window
 from evalmesh.store.values import as_json, repaired
 
 _FILTERS = ("name", "suite", "project_id", "application_id", "dataset_id")
+_OUTCOMES_AT_ONCE = 60_000
 _REBUILD_SHARE = 0.05
 """The most of its time that a writer spends on rebuilding tallies."""
 _GROWN = [4**power for power in range(6, 16)]
@@ -131,7 +133,7 @@ class SqlStore(SqlDatasets):
     def runs(self, query: RunQuery) -> list[Run]:
         live_first = "" if query.name is None else "next_position IS NULL, "
         with self.database.transaction() as connection:
-            condition, values = _matching(connection, query)
+            condition, values = _run_condition(connection, query)
             found = connection.execute(
                 f"{_SELECT} WHERE {condition} "
                 f"ORDER BY {live_first}number DESC LIMIT {query.limit:d} OFFSET {query.offset:d}",
@@ -158,14 +160,25 @@ class SqlStore(SqlDatasets):
     def items(self, run_id: str, query: ItemQuery) -> ItemPage:
         with self.database.transaction() as connection:
             row = _get(connection, run_id)
-            summary = summaries.cached(row.summary, Summary)
-            if summary is None and (query.metric is not None or query.scores):
-                _, summary = summaries.compute(connection, row.number, _run(row), _tally(connection, row))
-            return queries.item_page(connection, row.number, summary, query)
+            return queries.item_page(connection, row.number, _summary_for(connection, row, query), query)
+
+    def positions(self, run_id: str, query: ItemQuery) -> list[int]:
+        with self.database.transaction() as connection:
+            return _matches(connection, run_id, query).page()
+
+    def groups(self, run: Run, query: ItemQuery, by: str | None) -> list[Group]:
+        with self.database.transaction() as connection:
+            matches = _matches(connection, run.id, query.unsorted())
+            size = max(PAGE, _OUTCOMES_AT_ONCE // max(len(matches.numbers), 3))
+            try:
+                found = breakdown.summarise(connection, matches.numbers, run, matches.pages(size), by)
+            except ValueError as error:
+                raise BadQuery(str(error)) from None
+        return [Group(*each) for each in found.items()]
 
     def score_table(self, run_id: str, start: int = 0, stop: int | None = None) -> ScoreTable:
         with self.database.transaction() as connection:
-            return scores.score_table(connection, _get(connection, run_id).number, start, stop)
+            return scores.score_table(connection, _get(connection, run_id).number, in_range(start, stop))
 
     def save_labels(self, run_id: str, labels: list[Label]) -> None:
         with self.database.transaction(write=True) as connection:
@@ -240,7 +253,20 @@ class SqlStore(SqlDatasets):
         return run
 
 
-def _matching(connection: Connection, query: RunQuery) -> Sql:
+def _summary_for(connection: Connection, row: _RunRow, query: ItemQuery) -> Summary | None:
+    """Return the cached summary. If there is none, it is worked out only for a query that names a metric."""
+    summary = summaries.cached(row.summary, Summary)
+    if summary is None and (query.metric is not None or query.scores):
+        _, summary = summaries.compute(connection, row.number, _run(row), _tally(connection, row))
+    return summary
+
+
+def _matches(connection: Connection, run_id: str, query: ItemQuery) -> queries.Matches:
+    row = _get(connection, run_id)
+    return queries.Matches(connection, row.number, _summary_for(connection, row, query) or Summary(), query)
+
+
+def _run_condition(connection: Connection, query: RunQuery) -> Sql:
     conditions = [equal_to(**{name: getattr(query, name) for name in _FILTERS})]
     conditions += between("created", query.since, query.until)
     if prefix := as_column(query.id_prefix or ""):

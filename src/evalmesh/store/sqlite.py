@@ -5,12 +5,12 @@ import os
 import re
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
 from evalmesh.store.base import DEFAULT_PATH, StoreError, StoreUnavailable
-from evalmesh.store.database import Connection, Database, Row, Sql
+from evalmesh.store.database import Connection, Database, ReadOnly, Row, Sql
 
 BUSY_SECONDS = 60.0
 MOUNTS = Path("/proc/self/mounts")
@@ -59,6 +59,8 @@ class SqliteDatabase(Database):
         return not self.read_only and super().can_reuse()  # An immutable connection sees no later write.
 
     def error_kind(self, error: Exception) -> type[StoreError]:
+        if _code(error) == sqlite3.SQLITE_READONLY:
+            return ReadOnly
         return StoreUnavailable if _code(error) in _MAY_PASS else StoreError
 
 
@@ -91,6 +93,9 @@ class _SqliteConnection(Connection):
                 if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.005)
+
+    def stream(self, sql: str) -> Iterator[Row]:
+        yield from self.raw.execute(sql)
 
     def insert(self, table: str, columns: str, values: Sequence[object]) -> None:
         # Not executemany, which waits for the GIL after each row. Powers of two keep the statements few.

@@ -20,7 +20,7 @@ from evalmesh.results.summary import summarise, summarise_live
 from evalmesh.results.tally import Tally
 from evalmesh.store import periods
 from evalmesh.store.base import SCORES_PAGE
-from evalmesh.store.database import Connection
+from evalmesh.store.database import Connection, in_range
 from evalmesh.store.metrics import MetricNumbers
 from evalmesh.store.rows import read_items
 from evalmesh.store.scores import score_table
@@ -66,7 +66,7 @@ def compute(connection: Connection, number: int, run: Run, cached_tally: str | N
     summary.replaced_usage = run.replaced_usage
     if run.grouped:
         starts = range(0, run.total, SCORES_PAGE)
-        scores = (score_table(connection, number, start, start + SCORES_PAGE) for start in starts)
+        scores = (score_table(connection, number, in_range(start, start + SCORES_PAGE)) for start in starts)
         allow_for_clusters(summary, roles_of(run), scores)
     return finished, summary
 

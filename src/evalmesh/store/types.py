@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from evalmesh.core.outcome import Status
+from evalmesh.results.figures import Summary
 from evalmesh.results.items import Item, Position
 from evalmesh.results.runs import now
 from evalmesh.results.tally import Tally
@@ -71,7 +72,7 @@ class ScoreFilter(msgspec.Struct, forbid_unknown_fields=True):
     below: float | None = None
 
 
-class ItemQuery(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+class ItemQuery(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     """An item must meet all the conditions that are given.
 
     ItemQuery(metric="overlap", metric_status="failed", fields={"topic": "refunds"}, sort="value")
@@ -85,6 +86,8 @@ class ItemQuery(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     max_value: float | None = None
     scores: list[ScoreFilter] = []
     """Conditions on any number of metrics."""
+    has_fallback: bool = False
+    """A fallback answered for any of its evaluations, whatever its status."""
     fields: dict[str, str | None] = {}
     """`Item.field` has these values. What is not text is spelled as JSON, and None means that it has none."""
     text: str | None = None
@@ -103,6 +106,9 @@ class ItemQuery(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     limit: Limit = 50
     count: bool = True
 
+    def unsorted(self) -> "ItemQuery":
+        return msgspec.structs.replace(self, sort="position", descending=False)
+
 
 class Window(msgspec.Struct, forbid_unknown_fields=True):
     """A stretch of a live run's time, from `since` to just before `until`. Either end may be open."""
@@ -118,6 +124,13 @@ class Period(msgspec.Struct):
 
     start: datetime
     tally: Tally
+
+
+class Group(msgspec.Struct):
+    """The items that have one value of a field, or that lack the field."""
+
+    value: str | None
+    summary: Summary
 
 
 class ItemPage(msgspec.Struct):

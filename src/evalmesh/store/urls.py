@@ -1,9 +1,11 @@
 """Stores by URL."""
 
 import os
+from contextlib import ExitStack
 
 from evalmesh.core.extras import require
 from evalmesh.store.base import DEFAULT_PATH, Store, StoreError
+from evalmesh.store.database import Database
 
 
 def store_url(url: str | None = None) -> str:
@@ -30,13 +32,25 @@ def open_store(url: str | None = None, token: str | None = None) -> Store:
         raise StoreError("A store's URL must start with sqlite:///, postgresql://, http:// or https://.")
     if token:
         raise StoreError("Only an evalmesh server takes a token. Give its http:// or https:// URL.")
+    database = _database(scheme, url)
+    with ExitStack() as unless_used:
+        unless_used.callback(database.close)
+        if not database.create_or_upgrade():
+            from evalmesh.store.copies import upgraded_copy
+
+            return upgraded_copy(database)
+        unless_used.pop_all()
     from evalmesh.store.sql import SqlStore
 
+    return SqlStore(database)
+
+
+def _database(scheme: str, url: str) -> Database:
     if scheme == "sqlite":
         from evalmesh.store.sqlite import SqliteDatabase
 
-        return SqlStore(SqliteDatabase(url))
+        return SqliteDatabase(url)
     require("psycopg", "postgres")
     from evalmesh.store.postgres import PostgresDatabase
 
-    return SqlStore(PostgresDatabase(url))
+    return PostgresDatabase(url)

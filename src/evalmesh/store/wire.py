@@ -6,17 +6,19 @@ import msgspec
 
 from evalmesh.results.items import DatasetItem, Item, Position
 from evalmesh.results.runs import Lease, Run, Step
-from evalmesh.store.base import NotFound, RunBusy, StoreError, StoreUnavailable
-from evalmesh.store.types import Time
+from evalmesh.store.base import BadQuery, NotFound, RunBusy, StoreError, StoreUnavailable
+from evalmesh.store.types import ItemQuery, Time
 
 API = "/api/v1"
 PROTOCOL = 2
 """For writing runs. Both sides must have the same, or a part of each item would be lost unseen."""
 PROTOCOL_HEADER = "Evalmesh-Protocol"
 MAX_REQUEST_BYTES = 64 * 2**20
+NO_ROUTE = "There is nothing at this address."
 STATUS_CODES: dict[type[StoreError], int] = {
     NotFound: 404,
     RunBusy: 409,
+    BadQuery: 422,
     StoreUnavailable: 503,
     StoreError: 400,
 }
@@ -64,6 +66,12 @@ class Records(msgspec.Struct):
     name: str
     evaluations: list[Step]
     items: list[Item]
+
+
+class Grouping(msgspec.Struct):
+    run: Run
+    query: ItemQuery
+    by: str | None = None
 
 
 class Verdicts(msgspec.Struct):
