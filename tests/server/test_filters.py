@@ -211,6 +211,35 @@ def test_confused_classes_keep_their_names_and_open_their_items(sample, client, 
         assert counted(client.get(f"/runs/{run.id}{html.unescape(link)}")) == int(size)
 
 
+def test_the_items_with_no_answer_open_from_their_counts(sample, client):
+    def classify(said):
+        if said == "crash":
+            raise RuntimeError("It crashed.")
+        return said
+
+    rows = [
+        {"said": said, "expected": expected}
+        for expected, copies in (("spam", 1), ("ham", 2))
+        for said in ["spam", "ham", "", "crash", "crash"] * copies
+    ]
+    run = evaluate(rows, classify, [Classification()], server_url=f"sqlite:///{sample.location}")
+    links = re.findall(r'href="([^"]*unanswered[^"]*)#items">(\d+)', client.get(f"/runs/{run.id}").text)
+    assert [size for _, size in links] == ["6", "3"]
+    for link, size in links:
+        assert counted(client.get(f"/runs/{run.id}{html.unescape(link)}")) == int(size)
+
+
+def test_the_pending_items_and_the_fallbacks_open_from_their_counts(sample, client):
+    fallback = replace(scored("check", 1.0, True), degraded=True)
+    items = [item(0), item(1), item(2, fallback, scored("other", 0.0, False)), item(3, scored("check", 1.0))]
+    run, _ = start(sample, items, total=9, evaluations=["check", "other"])
+    text = client.get(f"/runs/{run.id}").text
+    assert '?status=pending#items"><b>2</b> pending' in text and "<b>5</b> with no result yet" in text
+    assert '?fallback=any#items">1 item' in text
+    assert listed(client.get(f"/runs/{run.id}?status=pending")) == [0, 1]
+    assert listed(client.get(f"/runs/{run.id}?fallback=any")) == [2]
+
+
 def test_two_pass_rates_in_a_row_say_why_they_differ(sample, client):
     outcomes = [scored("check", 1.0, True), broken("check")]
     run, _ = start(sample, [item(n, each, metadata={"tier": 1}) for n, each in enumerate(outcomes)])

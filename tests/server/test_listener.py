@@ -32,6 +32,7 @@ from evalmesh.experiments import connection, init
 from evalmesh.server.listener import assembly
 from evalmesh.server.listener.app import create_listener
 from evalmesh.server.listener.assembly import Assembler, Full
+from evalmesh.server.listener.backend import TraceBackend
 from evalmesh.server.listener.scoring import TraceScorer
 from evalmesh.store import open_store
 from tests.server.running import TOKEN, serving
@@ -82,7 +83,8 @@ def listening(tmp_path):
         init(f"sqlite:///{tmp_path / 'live.db'}")
         store = connection.current_store()
         store.add_records("prod", [], [])
-        scorer = TraceScorer(Assembler(room, wait), async_evaluator(check, save_to="prod", **options))
+        evaluator = async_evaluator(check, backend=TraceBackend(), save_to="prod", **options)
+        scorer = TraceScorer(Assembler(room, wait), evaluator)
         with serving(create_listener(scorer, store, token)) as url:
             try:
                 with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
@@ -164,6 +166,28 @@ def test_a_trace_with_no_root_is_scored_after_the_wait_and_one_with_no_reply_err
         eventually(lambda: len(listener.items()) == 2)
     assert sorted(item.status for item in listener.items()) == ["error", "passed"]
     assert "has no reply to score" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "messages, cause",
+    [
+        ({}, "record messages"),
+        ({"gen_ai.input.messages": says("user", "Where?")}, "record messages"),
+        ({OUTPUT: "[{"}, "cannot be read"),
+    ],
+)
+def test_the_error_of_a_trace_with_no_reply_names_the_cause(listening, caplog, messages, cause):
+    provider = TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(memory := InMemorySpanExporter()))
+    provider.get_tracer("shop").start_span(
+        "chat", attributes={"gen_ai.operation.name": "chat", **messages}
+    ).end()
+    with listening(wait=0) as listener:
+        OTLPSpanExporter(listener.url).export(memory.get_finished_spans())
+        [item] = eventually(listener.items)
+        stats = listener.client.get("/stats").text
+    assert cause in item.outcomes[0].error.message
+    assert ".bind(" not in repr(item) + caplog.text + stats
 
 
 def test_when_it_is_full_the_exporter_tries_again_and_nothing_is_lost(listening):

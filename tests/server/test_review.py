@@ -4,7 +4,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from evalmesh import Score
+from evalmesh import Score, simple_eval
 from evalmesh.experiments import evaluate, init
 from evalmesh.server.app import create_app
 from tests.server.running import TOKEN, serving
@@ -92,3 +92,42 @@ def test_only_our_own_page_and_a_token_that_may_write_can_label(run, url):
         assert post(ours) == 303
         assert client.get(f"{path}?metric=other").status_code == 400
     assert run.agreement().labelled == 1
+
+
+def grounded(question, response, policy):
+    return response in policy
+
+
+def whole(record):
+    return bool(record["response"])
+
+
+@pytest.mark.parametrize("check, unknown_is_shown", [(grounded, False), (simple_eval("whole", whole), True)])
+def test_a_reviewer_sees_no_earlier_verdict(run, tmp_path, check, unknown_is_shown):
+    needed = {"question": "When?", "response": "Nine.", "policy": "We open at ten.", "expected": "Ten."}
+    verdicts = {"label": "old-1", "humanScore": "old-2", "judge.reason": "old-3", "ok": True}
+    other = evaluate([needed | verdicts | {"gpt": "old-4"}], evaluators=[check])
+    other.sample_for_review(1, path=tmp_path / "sample.csv")
+    with serving(create_app(run.store)) as site:
+        page = httpx.get(f"{site}/runs/{other.id}/review", trust_env=False, timeout=60).text
+    assert "sway your label: label, humanScore, judge.reason, ok" in page
+    for shown in (page, (tmp_path / "sample.csv").read_text()):
+        assert all(text in shown for text in needed.values()) and ">true<" not in shown
+        assert re.findall(r"old-\d", shown) == ["old-4"] * unknown_is_shown
+    assert other.add_labels([{"item": 1, "label": "pass"}]) == 1
+
+
+def test_a_reviewer_sees_what_the_judge_read_whatever_its_name_or_section(run, tmp_path):
+    def suits(question, response, grade):
+        return len(response) < len(grade)
+
+    row = {
+        "inputs": {"question": "Why?", "response": "So."},
+        "metadata": {"grade": "Fifth", "rater": "old-1"},
+    }
+    other = evaluate([row], evaluators=[suits])
+    other.sample_for_review(1, path=tmp_path / "sample.csv")
+    with serving(create_app(run.store)) as site:
+        page = httpx.get(f"{site}/runs/{other.id}/review", trust_env=False, timeout=60).text
+    for shown in (page, (tmp_path / "sample.csv").read_text()):
+        assert "Fifth" in shown and "old-1" not in shown

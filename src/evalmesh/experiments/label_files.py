@@ -7,6 +7,7 @@ from typing import Any
 
 from evalmesh.core.plain import is_missing
 from evalmesh.core.roles import OUTPUT, ROLES, fold
+from evalmesh.experiments.blinding import blinded
 from evalmesh.experiments.labels import Review
 from evalmesh.files import match_columns, read_dataframe, read_table
 from evalmesh.results.identity import as_text, digest
@@ -31,12 +32,13 @@ _VERDICTS = dict.fromkeys(_PASSES, True) | dict.fromkeys(_FAILURES, False)
 def rows_to_label(run: Run, sample: Iterable[Item]) -> Iterator[dict[str, Any]]:
     """Yield rows that show no verdict, with blank columns for a label and a note."""
     roles = roles_of(run)
-    for item in sample:
+    for item in (blinded(run, each) for each in sample):
         answer = roles.answer(item)
         shown = roles.question(item) | (
             answer or {} if run.task is None and item.outputs is None else {"outputs": answer}
         )
         shown |= roles.expected(item)
+        shown |= {name: each for name, each in (item.extras | item.metadata).items() if name not in shown}
         own = {_apart(name): value for name, value in shown.items()}
         yield {NUMBER: item.position + 1, **own, "label": None, "note": None}
 

@@ -1,7 +1,7 @@
 """The parts of a report, and their spelling as plain text and as Markdown. Users' text stays text in both."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
@@ -52,8 +52,12 @@ def as_text(blocks: Iterable[Block]) -> str:
     return "\n\n".join("\n".join(map(printable, lines(block))) for block in blocks if block)
 
 
-def as_markdown(title: str, blocks: Iterable[Block]) -> str:
+def as_markdown(title: str, blocks: Iterable[Block], folded: Mapping[str, Iterable[Block]]) -> str:
+    """Each of the `folded` sections shows only its heading, which is HTML, until it is opened."""
     parts = [f"### {_inline(title)}", *(part for block in blocks for part in _markdown(block))]
+    for heading, section in folded.items():
+        if body := [part for block in section for part in _markdown(block)]:
+            parts += [f"<details><summary>{heading}</summary>", *body, "</details>"]
     return "\n\n".join(parts) + "\n"
 
 

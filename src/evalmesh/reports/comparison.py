@@ -19,17 +19,44 @@ HEADINGS_OF_TEST = ("Worse", "Better", "p", "Verdict")
 
 
 def comparison_blocks(comparisons: Sequence[Comparison]) -> Iterator[Block]:
-    names = candidate_names(comparisons) if comparisons[1:] else [""]
-    named = list(zip(names, comparisons, strict=True))
-    yield Block(sentences=list(map(_heading, comparisons)))
-    rows = [(name, *change_cells(change)) for name, each in named for change in each.metrics]
-    yield Block(rows=[("Run", *HEADINGS, *HEADINGS_OF_TEST), *rows])
-    for name, each in named:
-        yield from item_lists(each, f"{name}: " * bool(name))
-    lines = [(name, note) for name, each in named for note in each.notes]
-    lines += [(name, _wins(each.wins)) for name, each in named if each.wins]
-    lines += [(name, conclusion(each)) for name, each in named]
-    yield Block(sentences=[f"{name}: {line}" if name else line for name, line in lines])
+    yield headings(comparisons)
+    yield changes_table(comparisons)
+    yield from item_lists(comparisons)
+    yield Block(sentences=[*notes(comparisons), *conclusions(comparisons)])
+
+
+def headings(comparisons: Sequence[Comparison]) -> Block:
+    return Block(sentences=list(map(_heading, comparisons)))
+
+
+def changes_table(comparisons: Sequence[Comparison]) -> Block:
+    rows = [(name, *change_cells(change)) for name, each in _named(comparisons) for change in each.metrics]
+    return Block(rows=[("Run", *HEADINGS, *HEADINGS_OF_TEST), *rows])
+
+
+def item_lists(comparisons: Sequence[Comparison]) -> Iterator[Block]:
+    for name, each in _named(comparisons):
+        yield from _item_lists(each, _prefix(name))
+
+
+def notes(comparisons: Sequence[Comparison]) -> list[str]:
+    named = _named(comparisons)
+    wins = [_prefix(name) + _wins(each.wins) for name, each in named if each.wins]
+    return [_prefix(name) + note for name, each in named for note in each.notes] + wins
+
+
+def conclusions(comparisons: Sequence[Comparison]) -> list[str]:
+    return [_prefix(name) + conclusion(each) for name, each in _named(comparisons)]
+
+
+def _named(comparisons: Sequence[Comparison]) -> list[tuple[str, Comparison]]:
+    """An only candidate needs no name."""
+    names = candidate_names(comparisons) if comparisons[1:] else [""] * len(comparisons)
+    return list(zip(names, comparisons, strict=True))
+
+
+def _prefix(name: str) -> str:
+    return f"{name}: " if name else ""
 
 
 def candidate_names(comparisons: Sequence[Comparison]) -> list[str]:
@@ -84,7 +111,7 @@ def change_cells(change: MetricChange) -> tuple[str, ...]:
     )
 
 
-def item_lists(comparison: Comparison, prefix: str = "") -> Iterator[Block]:
+def _item_lists(comparison: Comparison, prefix: str) -> Iterator[Block]:
     """The first few items of each group that needs a look."""
     old, new, key = comparison.baseline, comparison.candidate, comparison.key
 

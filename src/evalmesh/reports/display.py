@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from evalmesh.core.outcome import ERROR
 from evalmesh.reports.blocks import Block, as_text
-from evalmesh.reports.figures import figure_blocks
 from evalmesh.reports.formats import count, duration, money, percent, score
 from evalmesh.reports.lists import label, listing
+from evalmesh.reports.run_figures import confusion_block, value_blocks
 from evalmesh.reports.terminal import LISTED, printable, table, with_interval
 from evalmesh.results.clusters import GroupedScores
 from evalmesh.results.figures import Flip, Latency, MetricSummary, Summary
 from evalmesh.results.roles import roles_of
 from evalmesh.results.runs import Run, RunStatus
-from evalmesh.store.base import PAGE, Store
-from evalmesh.store.types import ItemQuery
+from evalmesh.store.base import MOST_CLUSTERED, PAGE, Store, window_of
 
 _HEADINGS = (
     "Evaluation",
@@ -31,8 +32,9 @@ _HEADINGS = (
 def run_blocks(store: Store, run: Run) -> Iterator[Block]:
     metrics = run.summary.metrics
     yield Block(sentences=list(_heading(run)))
-    yield Block(rows=[_HEADINGS, *map(_metric_cells, metrics)])
-    yield from figure_blocks(run.summary)
+    yield metrics_table([run])
+    yield from value_blocks(run.summary)
+    yield from (confusion_block(each.name, each.confusion) for each in run.summary.figures if each.confusion)
     yield _tries(metrics)
     for metric in metrics:
         yield _flip_list(store, run, metric, metric.first_flips)
@@ -43,6 +45,17 @@ def run_blocks(store: Store, run: Run) -> Iterator[Block]:
     yield Block(sentences=list(_bindings(run)))
     yield Block(sentences=list(_fallbacks(run)))
     yield _errors(store, run)
+
+
+def metrics_table(runs: Sequence[Run]) -> Block:
+    """Name each row's run, if there are several."""
+    names = [printable(run.name, 40) if runs[1:] else "" for run in runs]
+    rows = [
+        (name, *_metric_cells(each))
+        for name, run in zip(names, runs, strict=True)
+        for each in run.summary.metrics
+    ]
+    return Block(rows=[("Run", *_HEADINGS), *rows])
 
 
 def describe_flips(store: Store, run: Run) -> str:
@@ -90,6 +103,8 @@ def _heading(run: Run) -> Iterator[str]:
         clusters = f" in {count(summary.clusters, 'cluster')} by {run.cluster}" * bool(run.cluster)
         items = count(summary.distinct_items or 0, "different item")
         yield f"The intervals allow for these being {items}{clusters}."
+    elif run.status is RunStatus.LIVE and run.cluster in summary.fields and run.total > MOST_CLUSTERED:
+        yield f"Intervals that allow for conversations need a window of at most {MOST_CLUSTERED:,} items."
     if run.error:
         yield f"It stopped because: {run.error}"
     if reused is not None:
@@ -170,7 +185,7 @@ def _errors(store: Store, run: Run) -> Block:
     if not (erred := run.summary.statuses.get(ERROR)):
         return Block()
     examples: dict[tuple[str, str], str] = {}
-    for item in store.items(run.id, ItemQuery(status=ERROR, since=run.since, count=False)).items:
+    for item in store.items(run.id, replace(window_of(run), status=ERROR, count=False)).items:
         errors = [("the task", item.error), *((each.eval_name, each.error) for each in item.outcomes)]
         for name, error in errors:
             if error is not None:

@@ -12,10 +12,16 @@ from evalmesh.reports.comparison import (
     HEADINGS_OF_TEST,
     candidate_names,
     change_cells,
+    changes_table,
     comparison_blocks,
     conclusion,
+    conclusions,
+    headings,
+    item_lists,
+    notes,
 )
-from evalmesh.reports.display import run_blocks
+from evalmesh.reports.display import metrics_table, run_blocks
+from evalmesh.reports.run_figures import value_blocks
 from evalmesh.reports.terminal import printable
 from evalmesh.results.comparison import Comparison, worst_verdict
 from evalmesh.results.gates import Gate
@@ -36,14 +42,24 @@ class Verdicts(msgspec.Struct):
         return f"evalmesh: {verdict or ', '.join(run.name for _, run, _ in self.runs)}"
 
     def verdict_blocks(self) -> Iterator[Block]:
-        yield Block(sentences=[gate.failure for _, _, gates in self.runs for gate in gates if gate.failure])
-        if self.comparisons:
-            *details, conclusions = comparison_blocks(self.comparisons)
-            yield from (conclusions, *details)
+        """Why it failed or passed, the table of changes, and what must be known to read that."""
+        failures = [gate.failure for _, _, gates in self.runs for gate in gates if gate.failure]
+        yield Block(sentences=[*failures, *conclusions(self.comparisons)])
+        yield changes_table(self.comparisons)
+        yield Block(sentences=notes(self.comparisons))
+
+    def detail_blocks(self) -> list[Block]:
+        return [headings(self.comparisons), *item_lists(self.comparisons)]
 
     def as_markdown(self) -> bytes:
-        runs = [block for store, run, _ in self.runs for block in run_blocks(store, run)]
-        return as_markdown(self.title(), [*self.verdict_blocks(), *runs]).encode()
+        """A reviewer sees the verdict and one table. The rest is folded."""
+        shown = list(self.verdict_blocks())
+        if not self.comparisons:
+            runs = [run for _, run, _ in self.runs]
+            shown += [metrics_table(runs), *(each for run in runs for each in value_blocks(run.summary))]
+        details = [block for store, run, _ in self.runs for block in run_blocks(store, run)]
+        folded = {"The items that differ": self.detail_blocks(), "Each run in full": details}
+        return as_markdown(self.title(), shown, folded).encode()
 
     def as_junit(self) -> bytes:
         """A case fails or errs just when the command's exit status would not be 0."""

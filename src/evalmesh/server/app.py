@@ -1,6 +1,5 @@
 """The ASGI application. It reads and writes a store, and runs no evaluation."""
 
-import logging
 from typing import Any
 
 from litestar import Litestar, Response, Router, get
@@ -17,10 +16,8 @@ from evalmesh.server.guard import Guard
 from evalmesh.server.pages import breakdown, catalog, compare, review, run, runs
 from evalmesh.server.probes import Readiness, health, ready
 from evalmesh.server.render import ASSETS
-from evalmesh.server.responses import TOO_LARGE, AnyRequest, is_for_a_person, refusal
-from evalmesh.store import Store, StoreError, wire
-
-_log = logging.getLogger("evalmesh.server")
+from evalmesh.server.responses import AnyRequest, explain, is_for_a_person, refusal
+from evalmesh.store import Store, wire
 
 
 def create_app(store: Store, token: str | None = None, read_token: str | None = None) -> Guard:
@@ -79,22 +76,4 @@ def _openapi() -> OpenAPIConfig:
 
 
 def _explain(request: AnyRequest, error: Exception) -> Response[Any]:
-    if isinstance(error, StoreError):
-        status = next(code for kind, code in wire.STATUS_CODES.items() if isinstance(error, kind))
-        if status == 503:
-            _log.error("%s", error)
-        return refusal(request, status, str(error))
-    if isinstance(error, HTTPException) and error.status_code < 500:
-        return refusal(request, error.status_code, _message(error))
-    if isinstance(error, RecursionError):
-        return refusal(request, 400, "The JSON is nested too deeply.")
-    _log.error("A request failed.", exc_info=error)
-    return refusal(request, 500, "The server failed. Its log has the cause.")
-
-
-def _message(error: HTTPException) -> str:
-    if error.extra == [{"message": "'data'", "key": "data", "source": "body"}]:
-        return "This request needs a JSON body."
-    if isinstance(error.extra, list):
-        return "; ".join(f"{each.get('key')}: {each.get('message')}" for each in error.extra)
-    return {404: "There is nothing at this address.", 413: TOO_LARGE}.get(error.status_code, error.detail)
+    return refusal(request, *explain(request, error))

@@ -8,8 +8,7 @@ from litestar.datastructures import MutableScopeHeaders
 from litestar.types import Message, Receive, Scope, Send
 
 from evalmesh.server.access import Access, comes_from_another_site, names_this_machine, only_reads
-from evalmesh.server.responses import TOO_LARGE, AnyRequest
-from evalmesh.store.wire import MAX_REQUEST_BYTES
+from evalmesh.server.responses import AnyRequest, most_bytes, too_large
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -65,6 +64,6 @@ class Guard:
                 return self._refuse(request, 401, "Send the server's token as `Authorization: Bearer TOKEN`.")
             if right == "read" and not only_reads(request):
                 return self._refuse(request, 403, "This token may only read. To write, give EVALMESH_TOKEN.")
-        if (request.content_length or 0) > MAX_REQUEST_BYTES:
-            return self._refuse(request, 413, TOO_LARGE)
+        if (request.content_length or 0) > most_bytes(request):
+            return self._refuse(request, 413, too_large(request))
         return None

@@ -64,6 +64,18 @@ def parts_of(roles: Roles, item: Item) -> Parts:
     return Parts({}, chats, output, documents, fields) if chats else Parts(fields, {}, output, documents, {})
 
 
+def asides(roles: Roles, item: Item) -> dict[str, Any]:
+    """Return the metadata and the extras, but for the documents, which `parts_of` has."""
+    documents = roles.paths.get(CONTEXT) if _documents(roles, item) else None
+    sections = {"metadata": item.metadata, "extras": item.extras}
+    return {
+        name: value
+        for section, values in sections.items()
+        for name, value in values.items()
+        if f"{section}.{name}" != documents
+    }
+
+
 def answer(roles: Roles, item: Item) -> Any:
     """Return what was scored: the output or, where there is none, a recorded conversation."""
     parts = parts_of(roles, item)

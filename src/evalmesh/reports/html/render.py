@@ -8,28 +8,12 @@ from typing import NamedTuple
 import jinja2
 
 from evalmesh.core.outcome import status_of
-from evalmesh.reports import formats, terminal
-from evalmesh.reports.figures import figure_blocks
+from evalmesh.reports import formats, run_figures, terminal
 from evalmesh.reports.html import charts, items, rows, transcripts, values
 from evalmesh.results import classes, metrics
 from evalmesh.results.roles import roles_of
 
 _MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
-_FILTERS = {
-    formats: (
-        "count",
-        "score",
-        "score_beside",
-        "signed",
-        "points",
-        "percent",
-        "p_value",
-        "duration",
-        "money",
-    ),
-    terminal: ("printable",),
-    values: ("clip", "in_full", "shape", "segment"),
-}
 
 
 class Asset(NamedTuple):
@@ -61,10 +45,12 @@ def load_templates(*packages: str) -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.filters.update(
-        {name: getattr(module, name) for module, names in _FILTERS.items() for name in names}
-    )
-    templates.filters["as_text"] = values.text
+    spellings = [
+        *(formats.count, formats.score, formats.score_beside, formats.signed, formats.points),
+        *(formats.percent, formats.p_value, formats.duration, formats.money, terminal.printable),
+        *(values.clip, values.in_full, values.shape, values.segment),
+    ]
+    templates.filters.update({each.__name__: each for each in spellings}, as_text=values.text)
     templates.globals.update(
         assets=load_assets(*packages),
         charts=charts,
@@ -72,7 +58,7 @@ def load_templates(*packages: str) -> jinja2.Environment:
         rows=rows,
         layout=items,
         transcripts=transcripts,
-        figure_blocks=figure_blocks,
+        run_figures=run_figures,
         roles_of=roles_of,
         status_of=status_of,
         outcome_for=metrics.outcome_for,

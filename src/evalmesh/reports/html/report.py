@@ -12,11 +12,11 @@ from evalmesh.reports.blocks import Block
 from evalmesh.reports.html.render import load_templates
 from evalmesh.reports.html.rows import PROBLEMS, fields
 from evalmesh.reports.verdicts import Verdicts
-from evalmesh.results.breakdown import break_down, value_of
+from evalmesh.results.breakdown import value_of
 from evalmesh.results.figures import Summary
 from evalmesh.results.items import Item
-from evalmesh.results.runs import Run, now
-from evalmesh.store import Store
+from evalmesh.results.runs import Run, RunStatus, now
+from evalmesh.store.base import Store, window_of
 from evalmesh.store.types import ItemQuery, ScoreFilter
 
 MOST_ITEMS = 2000
@@ -30,7 +30,8 @@ def write_report(verdicts: Verdicts, file: BinaryIO) -> None:
     if len(verdicts.runs) == 1:
         [(store, run, gates)] = verdicts.runs
         has_verdict = verdicts.comparisons or any(gate.failure and not gate.is_about_errors for gate in gates)
-        file.writelines(report_chunks(store, store.run(run.id), verdicts if has_verdict else None))
+        run = run if run.status is RunStatus.LIVE else store.run(run.id)  # A live run keeps its window.
+        file.writelines(report_chunks(store, run, verdicts if has_verdict else None))
     else:
         file.write(_templates.get_template("verdicts.html").render(verdicts=verdicts).encode())
 
@@ -48,7 +49,7 @@ def report_chunks(
     filters: Sequence[str] = (),
 ) -> Iterator[bytes]:
     """With a query, `filters` says it in words, and the run's summary must be that of its items."""
-    query = query or ItemQuery(since=run.since, until=run.until)
+    query = query or window_of(run)
     items = _items(store, run, query)
     stream = _templates.get_template("report.html").stream(
         run=run,
@@ -103,5 +104,5 @@ def _breakdowns(
     found = {}
     for name in islice(filter(has_few_values, fields(run)), 3 if run.summary.total <= 100_000 else 1):
         with suppress(ValueError):  # The items that are not listed have too many.
-            found[name] = break_down(run, store.iter_items(run.id, query), name)
+            found[name] = store.break_down(run, name, query)
     return found

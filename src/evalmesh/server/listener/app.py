@@ -1,6 +1,5 @@
 """The listener's routes. Replies to `/v1/traces` are as the OTLP/HTTP specification has them."""
 
-import logging
 from typing import Annotated, Any
 
 import msgspec
@@ -24,15 +23,15 @@ from evalmesh.server.listener.assembly import Full
 from evalmesh.server.listener.protobuf import decode_spans
 from evalmesh.server.listener.scoring import TraceScorer
 from evalmesh.server.probes import Readiness, health, ready
-from evalmesh.server.responses import AnyRequest
+from evalmesh.server.responses import AnyRequest, explain
 from evalmesh.store import Store, wire
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 
 _FULL = "The listener is full. Send this again."
+_ROUTES = "The listener serves /v1/traces, /v1/score, /stats, /health and /ready."
 _TURNED_AWAY = "These spans had invalid ids, came too late for their trace, or made it too large."
 _decode_export = msgspec.json.Decoder(Export, strict=False).decode
-_log = logging.getLogger("evalmesh.server")
 
 
 class ToScore(msgspec.Struct, forbid_unknown_fields=True):
@@ -110,13 +109,9 @@ def _explain(request: AnyRequest, error: Exception) -> Response[Any]:
         return _refusal(request, 503, _FULL)
     if isinstance(error, Blocked):
         return _refusal(request, 422, str(error))
-    if isinstance(error, HTTPException):
-        known = {404: "The listener serves /v1/traces, /v1/score, /stats, /health and /ready."}
-        return _refusal(request, error.status_code, known.get(error.status_code, error.detail))
-    if isinstance(error, msgspec.DecodeError | UnicodeDecodeError | RecursionError):
+    if isinstance(error, msgspec.DecodeError | UnicodeDecodeError):
         return _refusal(request, 400, f"The body cannot be read: {error}.")
-    _log.error("A request failed.", exc_info=error)
-    return _refusal(request, 500, "The listener failed. Its log has the cause.")
+    return _refusal(request, *explain(request, error, _ROUTES))
 
 
 def _refusal(request: AnyRequest, status: int, message: str) -> Response[Any]:

@@ -15,8 +15,10 @@ from evalmesh.core.plain import encode
 from evalmesh.runner.evaluator import FrameworkEvaluator
 from evalmesh.runtime.logs import OccasionalWarning
 from evalmesh.server.listener.assembly import Assembler, Trace
+from evalmesh.server.listener.backend import UNREADABLE
 from evalmesh.store.types import SPAN_COUNT
 
+_NO_REPLY = "No span of the trace has the model's reply. Is the instrumentation set to record messages?"
 _PAUSE_SECONDS = 0.02
 _CLOCK_SKEW_SECONDS = 300
 _log = logging.getLogger("evalmesh.server")
@@ -56,9 +58,10 @@ class TraceScorer:
         try:
             record, attributes = record_of(trace.id, spans)
         except (BadInput, RecursionError) as error:
-            record, attributes = {"trace_id": trace.id, "unreadable": str(error)}, {}
+            record, attributes = {"trace_id": trace.id, UNREADABLE: f"The trace cannot be read: {error}"}, {}
         if record.get("output") is None:
-            why = record.get("unreadable", "Does the instrumentation put the messages on its spans?")
+            record.pop("output", None)  # A check could pass a reply of None.
+            why = record.setdefault(UNREADABLE, _NO_REPLY)
             self._warn_of_no_reply("Trace %s has no reply to score. %s", trace.id, why)
         text = encode(record)
         if trace.scored == (digest := hash(text)):  # The late spans changed nothing.

@@ -7,6 +7,7 @@ import msgspec
 from litestar import Response, get
 from litestar.params import FromPath
 
+from evalmesh.results.items import SECTIONS
 from evalmesh.results.runs import Run
 from evalmesh.server.api import store_of
 from evalmesh.server.pages.views import View
@@ -14,8 +15,6 @@ from evalmesh.server.responses import AnyRequest, page, table_download
 from evalmesh.store import NotFound, Store
 from evalmesh.store.base import PAGE
 from evalmesh.store.types import Entry, RunQuery
-
-_SECTIONS = ("inputs", "expected_outputs", "metadata", "extras")
 
 
 @get("/projects", sync_to_thread=True)
@@ -52,7 +51,7 @@ def dataset_page(request: AnyRequest, id: FromPath[str]) -> Response[Any]:
     if view.export:
         return table_download(found[0].name, view.export, _rows(store, found[0], flat=view.export == "csv"))
     items = store.dataset_items(id, view.offset, view.page_size)
-    filled = {name for item in items for name in (*_SECTIONS, "outputs") if getattr(item, name)}
+    filled = {name for item in items for name in (*SECTIONS, "outputs") if getattr(item, name)}
     return page(request, "dataset.html", view=view, dataset=found[0], items=items, filled=filled)
 
 
@@ -64,7 +63,7 @@ def _rows(store: Store, dataset: Entry, flat: bool) -> Iterator[dict[str, Any]]:
     for start in range(0, dataset.item_count, PAGE):
         for item in store.dataset_items(dataset.id, start, PAGE):
             row = msgspec.to_builtins(item)
-            for section in _SECTIONS if flat else ():
+            for section in SECTIONS if flat else ():
                 row |= {f"{section}.{name}": value for name, value in row.pop(section, {}).items()}
             yield row
 

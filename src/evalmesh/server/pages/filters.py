@@ -5,19 +5,24 @@ A condition is a parameter such as `min.overlap=0.5` or `field.topic=refunds`, s
 
 import math
 from itertools import zip_longest
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from litestar.exceptions import ValidationException
+from msgspec.structs import replace
 
-from evalmesh.core.outcome import FAILED, MEASURED, PASSED, Status
+from evalmesh.core.outcome import ERROR, FAILED, FALLBACK, MEASURED, PASSED, Status
 from evalmesh.reports.display import all_flips
 from evalmesh.reports.html.values import clip
+from evalmesh.results.classes import NO_ANSWER
 from evalmesh.results.items import Position
 from evalmesh.results.runs import Run, RunStatus
+from evalmesh.results.summary import unanswered_classes
+from evalmesh.results.tally import Tally
 from evalmesh.server.api import store_of
 from evalmesh.server.pages.views import Text, View, minute, once_each
 from evalmesh.server.responses import AnyRequest
 from evalmesh.store import NotFound, Store
+from evalmesh.store.base import window_of
 from evalmesh.store.search import shortened
 from evalmesh.store.types import ItemQuery, ScoreFilter
 
@@ -27,6 +32,7 @@ _WORDS = {
     "outcome": "{name}: {value}",
     "label": "{name} is {value}",
     "expected": "{name} expected {value}",
+    "unanswered": "{name} expected {value}, and got no answer",
     "min": "{name} ≥ {value}",
     "max": "{name} ≤ {value}",
     "below": "{name} < {value}",
@@ -40,6 +46,8 @@ _BOUNDS = {"min": "min_value", "max": "max_value", "below": "below"}
 class FilterView(View, kw_only=True):
     q: Text | None = None
     status: Status | None = None
+    fallback: Literal["any"] | None = None
+    """A fallback answered for some check, whatever the item's status."""
     flips: str | None = None
     """A metric. Each item whose repeats both pass and fail it is there once, by a repeat that failed."""
     conditions: dict[str, Text] = {}  # noqa: RUF012
@@ -63,7 +71,7 @@ class FilterView(View, kw_only=True):
         run = store.run(reference)
         if run.status is RunStatus.LIVE or view.since or view.until:
             view.since, view.sort = view.since or "1h", view.sort or "-position"
-            run = store.within(run, minute(view.since), minute(view.until))
+            run = store.within(run, minute(view.since), minute(view.until), totals_only=True)
         return store, run, view
 
     @classmethod
@@ -98,13 +106,14 @@ class FilterView(View, kw_only=True):
 
     @property
     def is_filtered(self) -> bool:
-        return bool(self.q or self.status or self.flips or self.conditions)
+        return bool(self.q or self.status or self.fallback or self.flips or self.conditions)
 
     def described(self) -> dict[str, str]:
         """Return each part of the filter in words, by its parameter."""
         words = {
             "q": self.q and f"contains {self.q}",
             "status": self.status,
+            "fallback": self.fallback and "a fallback answered",
             "flips": self.flips and f"flips on {self.flips}",
         }
         for key, value in self.conditions.items():
@@ -134,7 +143,9 @@ class FilterView(View, kw_only=True):
         query = ItemQuery(text=self.q, status=self.status, since=run.since, until=run.until, count=False)
         query.sort, query.metric = sort, metric or None  # type: ignore[assignment]
         query.descending = (self.sort or "").startswith("-")
+        query.has_fallback = self.fallback is not None
         scores: dict[str, ScoreFilter] = {}
+        unanswered: dict[str, str] = {}
         for key, value in self.conditions.items():
             kind, _, name = key.partition(".")
             if kind == "no" and value != "1":
@@ -143,16 +154,42 @@ class FilterView(View, kw_only=True):
                 if name in query.fields:
                     raise ValidationException(f"No item can both have {name} and lack it.")
                 query.fields[name] = value if kind == "field" else None
+            elif kind == "unanswered":
+                unanswered[name] = value
             else:
                 _add(scores.setdefault(name, ScoreFilter(name)), kind, value)
         query.scores = list(scores.values())
         names = [each.name for each in run.summary.metrics]
-        unknown = {self.metric, self.flips} - {None, *names}
+        unknown = {self.metric, self.flips, *unanswered} - {None, *names}
         if unknown and run.status is not RunStatus.LIVE:  # A window may lack a metric that the run has.
             raise NotFound(f"The run has no metric {unknown.pop()!r}. It has: {', '.join(names)}.")
         if self.flips:
             query.positions = [flip.failed[0] for flip in all_flips(store, run).get(self.flips, [])]
+        for name, expected in unanswered.items():
+            query.positions = _unanswered(store, run, query, name, expected)
         return query
+
+
+def _unanswered(store: Store, run: Run, query: ItemQuery, name: str, expected: str) -> list[int]:
+    """Find a cell of a confusion matrix's last column: the blank answers, and the items with no score."""
+    matrix = next((each.confusion for each in run.summary.figures if each.name == name), None)
+    if not matrix:
+        return []
+    metric = next(each for each in run.summary.metrics if each.name == name)
+    step = next(each for each in run.evaluations if each.name == metric.evaluation)
+    among = replace(window_of(run), positions=query.positions)
+    blank = ScoreFilter(name, label=NO_ANSWER, expected=expected)
+    found = set(store.positions(run.id, replace(among, scores=[blank])))
+    for unscored in (
+        replace(among, status=ERROR),
+        replace(among, scores=[ScoreFilter(name, [ERROR, FALLBACK])]),
+    ):
+        for item in store.iter_items(run.id, unscored):
+            tally = Tally()
+            tally.add_unscored([item])
+            if expected in dict(unanswered_classes(tally, step, matrix)):
+                found.add(item.position)
+    return sorted(found)
 
 
 def _add(wanted: ScoreFilter, kind: str, value: str) -> None:

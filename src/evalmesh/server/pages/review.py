@@ -11,6 +11,7 @@ from litestar.params import FromPath, URLEncodedBody
 from litestar.response import Redirect
 
 from evalmesh.experiments.agreement import agreement_of, compare_judges
+from evalmesh.experiments.blinding import blinded
 from evalmesh.experiments.labels import Review, judged_metrics
 from evalmesh.reports.agreement import figure_blocks
 from evalmesh.results.items import Position
@@ -73,6 +74,7 @@ def review_page(request: AnyRequest, reference: FromPath[str]) -> Response[str]:
             size=len(sample),
             waiting=len(waiting),
             item=item,
+            shown=item and blinded(review.run, item, review.metric.evaluation),
             content=item and content_of(item),
             label=label if item and label and label.holds_for(item) else None,
             may_write=access is None or access.right_of(request) == "write",

@@ -8,13 +8,13 @@ from litestar.exceptions import ValidationException
 from litestar.params import FromPath, PathParameter
 from msgspec.structs import replace
 
+from evalmesh.core.outcome import PENDING
 from evalmesh.experiments.labels import judged_metrics
 from evalmesh.reports.export import csv_rows, json_rows
 from evalmesh.reports.html.report import report_chunks
 from evalmesh.results.items import Item
 from evalmesh.results.runs import Run, RunStatus
-from evalmesh.server.figures import figures_of, unsorted
-from evalmesh.server.ordering import in_order
+from evalmesh.server.figures import figures_of
 from evalmesh.server.pages.filters import FilterView
 from evalmesh.server.responses import AnyRequest, Export, download, page, table_download
 from evalmesh.server.timeline import timeline
@@ -23,7 +23,7 @@ from evalmesh.store.base import PAGE
 from evalmesh.store.types import ItemQuery, Kind
 
 SMALL_RUN = 2000
-"""The figures of a filter come with its page in a run of up to this size, and else follow the page."""
+"""Figures that take reading items come with the page in a run of up to this size, and else follow it."""
 MOST_COUNTED = 50_000
 """Those of more items than this wait to be asked for."""
 
@@ -33,22 +33,48 @@ def run_page(request: AnyRequest, reference: FromPath[str]) -> Response[Any]:
     store, run, view = FilterView.open(request, reference)
     query = view.query(store, run)
     if view.export:
-        return _export(run.name, view.export, run, in_order(store, run, query))
+        store.items(run.id, query)  # A bad filter is refused before the download starts.
+        return _export(run.name, view.export, run, store.iter_items(run.id, query))
     most = view.count_up_to if view.count_up_to is not None else SMALL_RUN * (run.total <= SMALL_RUN)
-    values = _rows(store, run, view, replace(query, count=view.is_filtered and most > 0))
+    # If the whole run is few enough, the figures will say how many match.
+    values = _rows(store, run, view, replace(query, count=view.is_filtered and 0 < most < run.total))
+    may_read = most > 0 and (run.total <= most or values["total"] <= most)
+    figures = _figures(store, run, view, query, may_read)
+    if view.is_filtered and figures["figures"] is not None:
+        values["total"] = figures["figures"].total
+    source = (
+        view.link(page=view.page, count_up_to=MOST_COUNTED) if figures["is_partial"] and not most else None
+    )
+    values |= figures | _whereabouts(store, run)
+    return page(request, "run.html", run=run, view=view, source=source, judged=judged_metrics(run), **values)
+
+
+def _figures(store: Store, run: Run, view: FilterView, query: ItemQuery, may_read: bool) -> dict[str, Any]:
+    """Without reading items there are only the totals, which know of no filter and of no conversation."""
     is_live = run.status is RunStatus.LIVE
-    reads_items = view.is_filtered or bool(is_live and view.by)
+    has_conversations = is_live and run.cluster in run.summary.fields
+    needs_items = view.is_filtered or bool(is_live and view.by)
     summary = over_time = None
-    if not reads_items or (most and values["total"] <= most):
-        summary = figures_of(store, run, query)[None] if view.is_filtered else run.summary
-        items = store.iter_items(run.id, unsorted(query)) if reads_items else None
+    if may_read or not needs_items:
+        is_read = may_read and (view.is_filtered or has_conversations)
+        summary = figures_of(store, run, query)[None] if is_read else run.summary
+        items = store.iter_items(run.id, query.unsorted()) if needs_items else None
         try:
             over_time = timeline(store, run, items, view.by) if is_live else None
         except ValueError as error:
             raise ValidationException(str(error)) from None
-    source = view.link(page=view.page, count_up_to=MOST_COUNTED) if summary is None and not most else None
-    values |= {"figures": summary, "timeline": over_time, "source": source, "judged": judged_metrics(run)}
-    return page(request, "run.html", run=run, view=view, **values, **_whereabouts(store, run))
+    return {
+        "figures": summary,
+        "timeline": over_time,
+        "is_partial": not may_read and (needs_items or has_conversations),
+        "unsaved": 0 if view.is_filtered or is_live else _unsaved(store, run),
+    }
+
+
+def _unsaved(store: Store, run: Run) -> int:
+    """Count the pending items that have no result yet, and so are not in the store."""
+    pending = run.summary.statuses[PENDING]
+    return pending and max(0, pending - (store.items(run.id, ItemQuery(status=PENDING, limit=1)).total or 0))
 
 
 def _rows(store: Store, run: Run, view: FilterView, query: ItemQuery) -> dict[str, Any]:
@@ -69,9 +95,11 @@ def _rows(store: Store, run: Run, view: FilterView, query: ItemQuery) -> dict[st
 @get("/runs/{reference:str}/report.html", sync_to_thread=True)
 def report(request: AnyRequest, reference: FromPath[str]) -> Response[Any]:
     store, run, view = FilterView.open(request, reference)
-    query = unsorted(view.query(store, run))
+    query = view.query(store, run).unsorted()
     if view.is_filtered:
         run = replace(run, summary=figures_of(store, run, query)[None])
+    elif run.status is RunStatus.LIVE:
+        run = store.within(run, run.since, run.until)
     return download(run.name, "html", report_chunks(store, run, None, query, list(view.described().values())))
 
 

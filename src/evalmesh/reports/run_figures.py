@@ -12,7 +12,7 @@ from evalmesh.results.figures import Matrix, Summary
 _WIDEST_MATRIX = 12
 
 
-def figure_blocks(summary: Summary) -> Iterator[Block]:
+def value_blocks(summary: Summary) -> Iterator[Block]:
     rows = [
         (name + " (lower is better)" * (not each.higher_is_better), score(value), each.coverage)
         for each in summary.figures
@@ -26,12 +26,9 @@ def figure_blocks(summary: Summary) -> Iterator[Block]:
             for each in problems
         ]
     )
-    for each in summary.figures:
-        if each.confusion:
-            yield _confusion(each.name, each.confusion)
 
 
-def _confusion(name: str, matrix: Matrix) -> Block:
+def confusion_block(name: str, matrix: Matrix) -> Block:
     """The matrix or, if that is too wide to read, its largest mistakes."""
     cells = cells_of(matrix)
     f1 = f1_by_class(cells)
