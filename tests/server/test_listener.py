@@ -191,9 +191,10 @@ def test_the_error_of_a_trace_with_no_reply_names_the_cause(listening, caplog, m
 
 
 def test_when_it_is_full_the_exporter_tries_again_and_nothing_is_lost(listening):
-    released = threading.Event()
+    started, released = threading.Event(), threading.Event()
 
     def slow(response):
+        started.set()
         return released.wait(60)
 
     with listening(slow, room=40_000, max_pending=1) as listener:
@@ -202,7 +203,7 @@ def test_when_it_is_full_the_exporter_tries_again_and_nothing_is_lost(listening)
             target=lambda: results.extend(exporter.export(traced("Here.", "There.")) for _ in range(10))
         )
         sender.start()
-        eventually(lambda: listener.counts.refused)
+        eventually(lambda: listener.counts.refused and started.is_set())
         refusal = listener.client.post("/v1/score", json={"record": {"response": "Here."}})
         assert (refusal.status_code, refusal.headers["retry-after"]) == (503, "1")
         released.set()
