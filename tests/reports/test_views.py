@@ -60,6 +60,22 @@ def test_the_summary_says_what_was_taken_for_what():
     assert "polite read response = inputs.reply" in str(run)
 
 
+def test_markdown_shows_the_verdict_and_one_table_and_folds_the_rest():
+    rows = [{"question": f"Q{n}", "expected": "yes"} for n in range(30)]
+
+    def is_right(output, expected):
+        return output == expected
+
+    before = evaluate(rows, lambda question: "yes", [is_right])
+    after = evaluate(rows, lambda question: "no", [is_right], baseline=before)
+    for run, said in ((before, "30 of 30 scored"), (after, "Regressed: is\\_right")):
+        run.export("run.md")
+        shown, _, folded = Path("run.md").read_text().partition("<details>")
+        assert said in shown and shown.count("\n| --- ") == 1 and len(shown.splitlines()) < 12
+        assert run.run_id in folded and folded.endswith("</details>\n")
+    assert "Q7 -> no" in folded
+
+
 def test_printing_a_run_imports_nothing_heavy():
     code = "import sys, evalmesh.reports.display, evalmesh.reports.export; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout

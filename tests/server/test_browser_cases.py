@@ -151,7 +151,7 @@ def test_a_rag_item_leads_with_its_verdicts_and_answer(page, store, site):
     page.get_by_role("link", name="Review").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("Review judged")
     page.get_by_role("button", name="Draw").click()
-    expect(page.locator(".reviewed h2")).to_have_text(["Input", "5 documents", "Output", "Other fields"])
+    expect(page.locator(".reviewed h2")).to_have_text(["Input", "5 documents", "Output"])
     assert not re.search("useful|supported|invented", page.inner_text("main"))
 
 

@@ -132,6 +132,22 @@ def test_the_pages_keep_to_their_window(store):
         assert client.get("/runs/prod?since=soon").status_code == 400
 
 
+def test_intervals_that_allow_for_conversations_come_later_or_on_request(store, monkeypatch):
+    now = datetime.now(UTC)
+    chats = [
+        record(str(n), (PASS, FAIL)[n % 2], start=now, metadata={"conversation_id": n % 4}) for n in range(40)
+    ]
+    store.add_records("chat", steps("polite"), chats)
+    monkeypatch.setattr("evalmesh.server.pages.run.SMALL_RUN", 10)
+    monkeypatch.setattr("evalmesh.store.base.MOST_CLUSTERED", 10)
+    monkeypatch.setattr("evalmesh.reports.display.MOST_CLUSTERED", 10)
+    with serving_store(store) as url, httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+        first, too_many, asked = (client.get(f"/runs/chat?count_up_to={most}").text for most in ("", 39, 40))
+    assert "data-source" in first and "95% interval" not in first + too_many
+    assert "Work out the intervals" in too_many and "in 4 clusters" in asked and "95% interval" in asked
+    assert "need a window of at most 10 items" in call(show, "chat").stdout
+
+
 def test_a_read_only_token_reads_all_and_writes_nothing(store):
     with serving(create_app(store, TOKEN, READ_TOKEN)) as url:
         with open_store(url, READ_TOKEN) as reader:
