@@ -237,3 +237,11 @@ def test_a_number_is_not_contained_in_a_longer_one(kind, number, inside, outside
 def test_a_schema_that_could_not_be_applied_as_meant_is_refused(schema, message):
     with pytest.raises(ValueError, match=message):
         ValidJson(schema)
+
+
+@pytest.mark.parametrize("check", [ExactMatch(), FuzzyMatch(), Contains(), TokenF1()])
+@pytest.mark.parametrize("expected", ["", None])
+@pytest.mark.parametrize("output", ["Paris", ""])
+def test_a_blank_cell_is_a_missing_answer_as_null_is(check, expected, output):
+    (outcome,) = blocking_evaluator(check).run({"output": output, "expected": expected}).batch.results
+    assert outcome.error.kind == "bad_input"

@@ -42,6 +42,7 @@ class ExactMatch(Comparing):
     """
 
     def score(self, output: object, expected: object) -> Any:
+        _refuse_blank(expected)
         if output is None and expected is not None:
             return Score(0.0, reasoning="The output is None.")
         pair = as_pair(output, expected, case_sensitive=self.case_sensitive)
@@ -89,6 +90,7 @@ class FuzzyMatch(Comparing):
     def score(self, output: object, expected: object) -> Any:
         from rapidfuzz.distance import Indel
 
+        _refuse_blank(expected)
         pair = _comparable(output, expected, self.case_sensitive)
         if len(pair.output) * len(pair.expected) > _MAX_CHARACTER_PAIRS:
             _refuse_if_slow(pair.output, pair.expected)
@@ -109,6 +111,12 @@ class TokenF1(BuiltIn):
         if not wanted:
             raise BadInput("expected has no words to compare with.")
         return _explained(self, 2 * (found & wanted).total() / (found.total() + wanted.total()), pair)
+
+
+def _refuse_blank(expected: object) -> None:
+    """A CSV has a blank cell where JSON has null, and a missing answer must not count against the output."""
+    if isinstance(expected, str) and not expected:
+        raise BadInput("expected is empty, so there is nothing to compare the output with.")
 
 
 def _occurs(part: str, text: str) -> bool:
