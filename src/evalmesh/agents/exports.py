@@ -1,7 +1,8 @@
 """Tell an export of traces from a table, without loading what reads them."""
 
-import os
 import re
+
+from evalmesh.files.input_file import InputFile
 
 _EXPORT_START = re.compile(
     rb'\W*("(trace|result)"\W+)?"resource(Spans|Logs|Metrics)"\s*:'
@@ -10,11 +11,6 @@ _EXPORT_START = re.compile(
 )
 
 
-def is_export(path: str | os.PathLike[str]) -> bool:
-    if not os.path.isfile(path):
-        return False
-    try:
-        with open(path, "rb") as file:
-            return bool(_EXPORT_START.match(file.read(512).replace(b"\0", b"")))  # UTF-16 too.
-    except OSError:
-        return False  # The reader of tables says why.
+def is_export(source: InputFile) -> bool:
+    start = b"" if source.is_folder else source.head(512)
+    return bool(_EXPORT_START.match(start.replace(b"\0", b"")))  # UTF-16 too.

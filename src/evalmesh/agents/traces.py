@@ -15,6 +15,7 @@ from evalmesh.agents.span import Event, Span
 from evalmesh.agents.spans import find_invocations, is_genai, trace_attributes
 from evalmesh.core.errors import BadInput
 from evalmesh.files import InputError, Table, read_table
+from evalmesh.files.input_file import InputFile
 from evalmesh.files.table import Row
 
 _COLUMNS = ("trace_id", "invocations", "user_query", "output")
@@ -30,7 +31,9 @@ def read_traces(path: str | os.PathLike[str], *, encoding: str | None = None) ->
         for record in read_traces("traces.jsonl"):
             print(record["output"])
     """
-    return assemble_traces(read_table(path, encoding=encoding), os.fspath(path)) if is_export(path) else None
+    if not (os.path.isfile(path) and is_export(source := InputFile(path))):
+        return None
+    return assemble_traces(read_table(source, encoding=encoding), source.name)
 
 
 def assemble_traces(exports: Iterable[Any], source: str) -> Table:

@@ -49,7 +49,8 @@ class Usage(msgspec.Struct, frozen=True, gc=False):
         cached_tokens: The input that came from the provider's prompt cache.
         cost: In dollars, or None if the price is unknown. A sum with an unknown part is unknown.
         reused: How many verdicts came from evalmesh's cache, and so cost nothing.
-        unreported: How many replies came with no count of their tokens. They make the cost unknown.
+        unreported: How many requests have no count of their tokens. A reply without a count makes the cost
+            unknown, and a request without a reply makes it a lower bound.
     """
 
     input_tokens: int = 0

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from evalmesh.agents.exports import _EXPORT_START
+from evalmesh.agents.exports import is_export
 from evalmesh.core.binder import KwargsMapping
 from evalmesh.core.evaluation import Evaluation
 from evalmesh.core.plain import clean_text
@@ -44,8 +44,7 @@ class FileReader(msgspec.Struct, frozen=True):
     def _table(self, name: str) -> tuple[Table, bool]:
         source = InputFile.standard_input() if name == STDIN else InputFile(name)
         is_lines = source.suffix in (".jsonl", ".ndjson")  # These have no header to find.
-        is_json = is_lines or source.suffix == ".json"
-        holds_spans = is_json and bool(_EXPORT_START.match(source.head(512).replace(b"\0", b"")))
+        holds_spans = (is_lines or source.suffix == ".json") and is_export(source)
         wanted = () if is_lines or holds_spans else self.wanted
         table = read_table(source, encoding=self.encoding, expected=wanted, sheet=self.sheet)
         if self.encoding is None and table.encoding and not table.encoding.startswith("utf"):
