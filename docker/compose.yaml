@@ -133,7 +133,7 @@ services:
     environment:
       <<: *environment
       OTEL_SERVICE_NAME: evalmesh-listen
-      EVALMESH_TOKEN: # It does not start without one.
+      EVALMESH_LISTEN_TOKEN: # It does not start without one.
       PGPASSWORD: ${POSTGRES_PASSWORD:-}
     ports: ["127.0.0.1:4319:4318"] # Jaeger has 4318.
     depends_on:

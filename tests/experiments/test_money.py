@@ -164,6 +164,7 @@ def test_requests_that_got_no_reply_are_counted_beside_the_cost():
         run = evaluate(replies(3), None, [Coherence(endpoint.judge())])
     stored = Experiment.get(run.id).summary
     assert (stored.usage.unreported, stored.cost) == (3, pytest.approx(endpoint.bill))
+    assert "Cost: at least $" in str(run) and "3 requests got no reply" in str(run)
 
 
 def test_requests_that_got_no_reply_count_against_the_budget():

@@ -19,6 +19,7 @@ from tests.services.servers import wait_until
 def services_of(profile):
     command = [need("docker-compose"), "-f", ROOT / "docker/compose.yaml", "--profile", profile, "config"]
     secrets = {"EVALMESH_TOKEN": TOKEN, "POSTGRES_PASSWORD": "password", "OPENAI_API_KEY": "key"}
+    secrets["EVALMESH_LISTEN_TOKEN"] = f"listen-{TOKEN}"
     output = subprocess.check_output(
         [*command, "--format", "json"], env={"PATH": os.environ["PATH"], **secrets}
     )
@@ -30,10 +31,13 @@ def test_the_listen_profile_saves_to_postgresql(postgres_url):
     command = "\n".join(services_of("listen")["listen"]["command"]).replace("0.0.0.0", "127.0.0.1")
     command = command.replace("postgresql://evalmesh@postgres:5432/evalmesh", postgres_url)
     arguments = command.replace("/evals/", f"{ROOT}/docker/").split("\n")
-    server = Serve(token=TOKEN)
+    given = services_of("listen")["listen"]["environment"]
+    assert "EVALMESH_TOKEN" not in given
+    server = Serve()
+    server.environment = lambda: {"EVALMESH_LISTEN_TOKEN": given["EVALMESH_LISTEN_TOKEN"]}
     server.command = lambda: [sys.executable, "-m", *arguments, "--port", server.port]
     with server, open_store(postgres_url) as store:
-        body, headers = {"record": {"output": "A refund."}}, {"Authorization": f"Bearer {TOKEN}"}
+        body, headers = {"record": {"output": "A refund."}}, {"Authorization": f"Bearer listen-{TOKEN}"}
         assert httpx.post(
             f"{server.url}/v1/score", json=body, headers=headers, trust_env=False, timeout=60
         ).json()["passed"]

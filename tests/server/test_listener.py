@@ -2,8 +2,10 @@
 
 import gzip
 import json
+import os
 import random
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -296,6 +298,25 @@ def test_the_command_scores_what_it_holds_before_it_stops(tmp_path):
         assert server.process.wait(60) == 0
     with open_store(url) as store:
         assert store.run("prod").summary.statuses["passed"] == 1
+
+
+@pytest.mark.parametrize("own", ["", TOKEN])
+def test_exporters_are_never_given_the_stores_token(own, tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "evalmesh",
+        "listen",
+        "--check",
+        "pii",
+        "--save-to",
+        "prod",
+        "--port",
+        "0",
+    ]
+    environment = {**os.environ, "EVALMESH_TOKEN": TOKEN, "EVALMESH_LISTEN_TOKEN": own}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 2 and "a different token, in EVALMESH_LISTEN_TOKEN" in done.stderr
 
 
 def test_a_caller_gets_the_redacted_text_or_a_refusal(listening):

@@ -11,11 +11,12 @@ from evalmesh.store import Store, StoreError, open_store
 
 
 @command(epilog="EVALMESH_READ_TOKEN is a second token, which may only read.")
-@serving.address(8765)
+@serving.address(8765, "EVALMESH_TOKEN")
 def serve(host: str, port: int, store: str | None) -> None:
     """Serve the web UI and the JSON API. With EVALMESH_TOKEN set, every client must give a token."""
     with explained():
-        token, read_token = serving.token_for(host), serving.token_in("EVALMESH_READ_TOKEN")
+        token = serving.token_for(host, "EVALMESH_TOKEN")
+        read_token = serving.token_in("EVALMESH_READ_TOKEN")
         if read_token and token in (None, read_token):
             raise ValueError("EVALMESH_READ_TOKEN needs an EVALMESH_TOKEN that differs from it, for writing.")
         require("litestar", "server")

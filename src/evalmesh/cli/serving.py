@@ -14,16 +14,16 @@ from evalmesh.core.hosts import is_loopback
 from evalmesh.store.wire import usable_token
 
 _SHORT_TOKEN = 16
-_MAKE_A_TOKEN = "export EVALMESH_TOKEN=$(openssl rand -hex 32)"
+_MAKE_A_TOKEN = "export {}=$(openssl rand -hex 32)"
 
 
-def address(port: int) -> Callable[[options.Command], options.Command]:
+def address(port: int, token_variable: str) -> Callable[[options.Command], options.Command]:
     return options.together(
         option(
             "--host",
             default="127.0.0.1",
             show_default=True,
-            help="Any address but loopback needs EVALMESH_TOKEN.",
+            help=f"Any address but loopback needs {token_variable}.",
         ),
         option(
             "--port", type=IntRange(0, 65535), default=port, show_default=True, help="0 takes any free port."
@@ -32,18 +32,18 @@ def address(port: int) -> Callable[[options.Command], options.Command]:
     )
 
 
-def token_for(host: str) -> str | None:
-    token = token_in("EVALMESH_TOKEN")
+def token_for(host: str, variable: str) -> str | None:
+    token = token_in(variable)
     if token is None and not is_loopback(host):
-        raise ValueError(f"Other machines could reach {host!r}, so it needs a token: {_MAKE_A_TOKEN}")
+        advice = _MAKE_A_TOKEN.format(variable)
+        raise ValueError(f"Other machines could reach {host!r}, so it needs a token: {advice}")
     return token
 
 
 def token_in(variable: str) -> str | None:
     token = usable_token(os.environ.get(variable))
     if token and len(token) < _SHORT_TOKEN:
-        advice = _MAKE_A_TOKEN.replace("EVALMESH_TOKEN", variable)
-        say(f"Warning: a token this short can be guessed. For a better one: {advice}")
+        say(f"Warning: a token this short can be guessed. For a better one: {_MAKE_A_TOKEN.format(variable)}")
     return token
 
 

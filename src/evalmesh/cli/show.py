@@ -27,13 +27,15 @@ def show(
     run: str, since: str | None, by: Sequence[str], flips: bool, min_pass_rate: Sequence[str], as_json: bool
 ) -> None:
     """Print a run's summary. With --min-pass-rate, exit 1 if it is not met, or if there are no items."""
+    from evalmesh.experiments.connection import current_store
     from evalmesh.experiments.experiment import Experiment
 
     with explained():
-        experiment = Experiment.get(run)
-        if since is not None:
-            store = experiment.store
-            experiment = Experiment(store, store.within(experiment.run, parse_time(since)))
+        if since is None:
+            experiment = Experiment.get(run)
+        else:  # `get` would first work out a live run's figures for all time.
+            store = current_store()
+            experiment = Experiment(store, store.within(store.run(run), parse_time(since)))
         _print(experiment, by if experiment.summary.total else (), flips, as_json)
         if min_pass_rate and not experiment.summary.total:
             say(f"There are no items{' in that time' * bool(since)}, so --min-pass-rate is not met.")

@@ -23,7 +23,6 @@ from evalmesh.files.locations import files_at
 from evalmesh.reports import export
 from evalmesh.reports.blocks import Block, Report
 from evalmesh.reports.display import all_flips, run_blocks
-from evalmesh.results.breakdown import break_down
 from evalmesh.results.figures import Flip, Summary
 from evalmesh.results.gates import gates_of
 from evalmesh.results.items import Item
@@ -257,7 +256,7 @@ class Experiment(Report):
 
     def breakdown(self, key: str) -> dict[str | None, Summary]:
         """Summarise the items by a metadata key or a column. Those without it are under None."""
-        return break_down(self.run, self._items(), key)
+        return self.store.break_down(self.run, key)
 
     def flips(self) -> dict[str, list[Flip]]:
         """For each metric, the items that passed on some repeats and failed on others, by position."""

@@ -151,7 +151,9 @@ def _spending(summary: Summary) -> Iterator[str]:
         yield f"Cost: {total}{shares}." + f" {tokens}, and {spent.output_tokens:,} out." * bool(
             spent.total_tokens
         )
-        if summary.statuses.get(ERROR):
+        if spent.unreported and spent.cost is not None:
+            yield f"{count(spent.unreported, 'request')} got no reply, and may be charged for."
+        elif summary.statuses.get(ERROR):
             yield "A request that timed out is not in that cost, though a provider may charge for it."
     if reused:
         yield f"{count(reused, 'verdict')} came from the cache, at no cost."

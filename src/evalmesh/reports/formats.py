@@ -65,7 +65,9 @@ def dollars(amount: float) -> str:
 
 def money(usage: Usage) -> str:
     """What was spent. It is empty if no model was used, and an unknown price never reads as nothing."""
-    return "unknown" if usage.is_unpriced else "" if usage.cost is None else dollars(usage.cost)
+    if usage.cost is None:
+        return "unknown" if usage.is_unpriced else ""
+    return f"at least {dollars(usage.cost)}" if usage.unreported else dollars(usage.cost)
 
 
 def duration(milliseconds: float) -> str:

@@ -3,13 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
 
 from evalmesh.results.clusters import GroupedScores
 from evalmesh.results.figures import MetricSummary, Summary
 from evalmesh.results.identity import as_text
 from evalmesh.results.items import Item, in_batches
-from evalmesh.results.roles import roles_of
 from evalmesh.results.runs import Run, RunStatus
 from evalmesh.results.summary import summarise
 from evalmesh.results.tally import MetricTally, Tally
@@ -51,31 +49,18 @@ def needs_grouping(run: Run) -> bool:
     return run.grouped or run.cluster is not None
 
 
-def break_down(run: Run, items: Iterable[Item], key: str) -> dict[str | None, Summary]:
-    """Summarise the items by a metadata key or a column. Those without it are under None."""
-    with GroupedScores(roles_of(run)) if needs_grouping(run) else nullcontext() as scores:
-        groups = summarise_parts(run, items, value_of(key), scores, key, run.summary.metrics)
-    return in_natural_order(run, key, groups)
-
-
 def summarise_parts(
-    run: Run,
-    items: Iterable[Item],
-    part_of: PartOf,
-    scores: GroupedScores | None,
-    key: str = "",
-    metrics: Sequence[MetricSummary] = (),
+    run: Run, items: Iterable[Item], part_of: PartOf, scores: GroupedScores, key: str
 ) -> dict[str | None, Summary]:
     """Return the parts in the order in which they first occur."""
-    parts = Parts(run, key, metrics)
+    parts = Parts(run, key)
     for batch in in_batches(items):
         divided: dict[str | None, list[Item]] = defaultdict(list)
         for item in batch:
             divided[part_of(item)].append(item)
         for part, members in divided.items():
             parts[part].add(members)
-            if scores is not None:
-                scores.add_items(members, part)
+            scores.add_items(members, part)
     return parts.summaries(scores)
 
 

@@ -27,8 +27,8 @@ def identifier(source: Run | Roles) -> Callable[[Item], None]:
     questions, expected_names = roles.question_paths(), roles.expected_names()
 
     def identify(item: Item) -> None:
-        item.key_digest = _field_digest(item, key)
-        item.cluster_digest = 0 if cluster is None else _field_digest(item, cluster)
+        item.key_digest = field_digest(item, key)
+        item.cluster_digest = 0 if cluster is None else field_digest(item, cluster)
         inputs = item.inputs
         if not left_out.isdisjoint(inputs):
             inputs = {name: each for name, each in inputs.items() if name not in left_out}
@@ -64,7 +64,7 @@ def marks_of(roles: Roles, page: ScoreTable) -> Iterator[int]:
     return item_marks(roles, page.positions, *digests)
 
 
-def _field_digest(item: Item, name: str) -> int:
+def field_digest(item: Item, name: str) -> int:
     value = item.field(name)
     return 0 if value is None or value == "" else digest(as_text(value))
 

@@ -54,7 +54,8 @@ class Guard:
             return self._refuse(
                 request,
                 403,
-                "Without a token, this server answers only to localhost. Set EVALMESH_TOKEN on it.",
+                "Without a token, this server answers only to localhost. "
+                "Set EVALMESH_TOKEN on it, or EVALMESH_LISTEN_TOKEN on a listener.",
             )
         if comes_from_another_site(request):
             return self._refuse(request, 403, "This request came from another site's page.")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from evalmesh.core.outcome import ERROR, FALLBACK, PENDING, SKIPPED, Outcome, status_of
-from evalmesh.results.identity import as_text, digest
+from evalmesh.results.identity import field_digest
 from evalmesh.results.items import Item
 from evalmesh.results.metrics import item_status
 from evalmesh.results.runs import Run, RunStatus, Step, now
@@ -68,7 +68,7 @@ def add_records(connection: Connection, run: int, steps: Sequence[Step], given: 
         else:
             continue
         item.status = item_status(item) if wanted <= {each.eval_name for each in item.outcomes} else PENDING
-        item.key_digest, item.cluster_digest = (_field_digest(item, name) for name in ("id", CLUSTER))
+        item.key_digest, item.cluster_digest = (field_digest(item, name) for name in ("id", CLUSTER))
         changed[record_id] = item
     if replaced := [item for item in changed.values() if item.position < first]:
         rows.delete_items(connection, numbers, [item.position for item in replaced])
@@ -106,10 +106,6 @@ def _saved_already(connection: Connection, numbers: MetricNumbers, ids: Sequence
             positions, names = zip(*found, strict=True)
             saved.update(zip(names, rows.read_items(connection, numbers, positions), strict=True))
     return saved
-
-
-def _field_digest(item: Item, name: str) -> int:
-    return 0 if (value := item.field(name)) in (None, "") else digest(as_text(value))
 
 
 def _span_count(item: Item) -> int:
