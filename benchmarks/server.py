@@ -17,7 +17,7 @@ PAGES = {
     "Its last page": "?page={last_page}",
     "An item, with Previous and Next": "/items/{middle}?status=failed",
     "Items by status": "?status=failed",
-    "Items that erred, which are rare": "?status=error",
+    "Items with an error, which are rare": "?status=error",
     "Items that failed a metric": "?outcome.overlap=failed",
     "Items in a range of scores": "?min.overlap=0.4&max.overlap=0.5",
     "Items by metadata": "?field.topic=topic-3",

@@ -61,7 +61,7 @@ def test_each_shape_of_result_can_pass():
 
 def test_each_failure_is_explained():
     assert complaint(blocking_evaluator(short, broken, length).run({"response": "Too long"})) == (
-        "short failed (8): counted\nbroken erred (exception): OSError: no disk"
+        "short failed (8): counted\nbroken had an error (exception): OSError: no disk"
     )
 
 

@@ -20,7 +20,6 @@ from .core.errors import ErrorInfo as ErrorInfo
 from .core.errors import EvalError as EvalError
 from .core.errors import EvaluationFailed as EvaluationFailed
 from .core.errors import Skip as Skip
-from .core.errors import Usage as Usage
 from .core.evaluation import Evaluation as Evaluation
 from .core.job import Job as Job
 from .core.outcome import Outcome as Outcome
@@ -28,6 +27,7 @@ from .core.outcome import Score as Score
 from .core.outcome import ScoreStatus as ScoreStatus
 from .core.outcome import Status as Status
 from .core.redaction import Blocked as Blocked
+from .core.usage import Usage as Usage
 from .evaluators.catalog import evaluate as evaluate
 from .factories import async_evaluator as async_evaluator
 from .factories import blocking_evaluator as blocking_evaluator

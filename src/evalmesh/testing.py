@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from evalmesh.core.batch import BatchEvalResult
-from evalmesh.core.errors import Usage
 from evalmesh.core.outcome import Outcome, Score, ScoreStatus
+from evalmesh.core.usage import Usage
 from evalmesh.judges import Judge, Reply
 from evalmesh.judges.material import take_apart
 from evalmesh.runner.handle import EvaluatorResult
@@ -142,9 +142,9 @@ def _explain(given: Outcome | Score, score: Score) -> str:
     names = (given.eval_name if isinstance(given, Outcome) else score.evaluator_name, score.name)
     name = ".".join(dict.fromkeys(filter(None, names))) or "The score"
     if isinstance(given, Outcome) and given.error:
-        return f"{name} erred ({given.error.kind}): {given.error.message}"
+        return f"{name} had an error ({given.error.kind}): {given.error.message}"
     if score.status != ScoreStatus.SUCCESS:
-        what = "erred" if score.status == ScoreStatus.FAILED else "was skipped"
+        what = "had an error" if score.status == ScoreStatus.FAILED else "was skipped"
     else:
         facts = filter(None, (None if score.value is None else f"{score.value:g}", score.label))
         verdict = {True: "passed", False: "failed", None: "only measured"}[score.passed]

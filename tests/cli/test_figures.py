@@ -44,7 +44,7 @@ def test_one_that_raises_is_an_error_that_a_rescore_mends(evalmesh):
     done = evalmesh(
         "run", data, "--evals", "figures_code.py", "--summary-evaluator", "figures_code.py:broken"
     )
-    assert done.status == 3 and "broken erred: KeyError" in done.out and "20 of 20 scored" in done.out
+    assert done.status == 3 and "broken had an error: KeyError" in done.out and "20 of 20 scored" in done.out
     Path("mended.py").write_text("def broken(results):\n    return len(results)")
     done = evalmesh("rescore", "old", "--summary-evaluator", "mended.py:broken", "--json")
     assert (done.status, done.json["run_metrics"]) == (0, {"broken": 20})

@@ -73,7 +73,7 @@ def test_a_summary_evaluator_that_fails_loses_nothing(returned):
 
     run = evaluate(tickets(10), router(), summary_evaluators=[broken, urgent])
     assert (run.status, len(run.results), run.summary.run_metrics) == ("completed", 10, {"urgent": 0.1})
-    assert "broken erred: " in str(run) and list(run.stats["run_metric_problems"]) == ["broken"]
+    assert "broken had an error: " in str(run) and list(run.stats["run_metric_problems"]) == ["broken"]
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalmesh.core.errors import Usage
 from evalmesh.core.outcome import skipped
+from evalmesh.core.usage import Usage
 from evalmesh.results.items import Item, in_batches
 from evalmesh.results.metrics import counterpart, item_status, outcome_for
 from evalmesh.results.runs import Step

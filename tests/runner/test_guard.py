@@ -98,10 +98,10 @@ def test_each_field_is_redacted_by_the_checks_that_read_it():
 @pytest.mark.parametrize(
     ("checks", "options", "why"),
     [
-        ([BrokenPII(), Secrets()], {}, "BrokenPII erred"),
+        ([BrokenPII(), Secrets()], {}, "BrokenPII had an error"),
         ([BrokenPII().with_fallback(passes), Secrets()], {}, "fallback of BrokenPII"),
         ([BrokenPII().with_fallback(PII(["SSN"])), Secrets()], {}, "fallback of BrokenPII"),
-        ([PII().bind(output="absent"), Secrets()], {}, "PII erred"),
+        ([PII().bind(output="absent"), Secrets()], {}, "PII had an error"),
         ([PII()], {"sample_rate": 0}, "PII was skipped"),
         ([PII(), Secrets()], {"fail_fast": True}, "Secrets was skipped"),
         ([PII().bind(output="question")], {}, "no PII or Secrets check read it"),
@@ -210,7 +210,11 @@ def test_an_error_blocks_unless_there_is_a_fallback():
         broken(response)
 
     released, blocked = read(blocking_evaluator(PII(), down).guard(HELLO * 50))
-    assert (released, str(blocked), len(calls)) == ("", "The reply was blocked: down erred (exception).", 2)
+    assert (released, str(blocked), len(calls)) == (
+        "",
+        "The reply was blocked: down had an error (exception).",
+        2,
+    )
     covered = blocking_evaluator(BrokenPII().with_fallback(is_polite))
     assert read(covered.guard(HELLO * 3)) == (HELLO * 3, None)
     assert read(covered.guard([HELLO, "go away"]))[1].batch.degraded
@@ -224,7 +228,7 @@ def test_a_missed_deadline_blocks():
     with resilient_evaluator(lambda response: done.wait(), resilience=config) as evaluator:
         released, blocked = read(evaluator.guard(HELLO * 3))
         done.set()
-    assert released == "" and "erred (deadline)" in str(blocked)
+    assert released == "" and "had an error (deadline)" in str(blocked)
 
 
 @pytest.mark.parametrize("text", [HELLO * 2000, marker("BEGIN") + "\nword" * 9000], ids=["prose", "open key"])

@@ -132,7 +132,7 @@ def test_a_fallback_answers_for_errors_only(make_evaluator):
         ("first", "error", False),
         ("first", "passed", True),
     ]
-    assert "fallback erred too" in outcomes[2].error.message
+    assert "fallback had an error too" in outcomes[2].error.message
 
 
 def test_on_result_sees_each_record_and_its_faults_are_logged(make_evaluator, caplog):

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from evalmesh import Score, custom_eval
-from evalmesh.core.errors import Usage
 from evalmesh.core.outcome import completed
+from evalmesh.core.usage import Usage
 from evalmesh.evaluators import Classification
 from evalmesh.experiments import Application, Dataset, Project, evaluate, init
 from evalmesh.reports.html import report

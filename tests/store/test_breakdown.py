@@ -6,8 +6,8 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from evalmesh.core.errors import Usage
 from evalmesh.core.outcome import Status, skipped
+from evalmesh.core.usage import Usage
 from evalmesh.results.breakdown import MAX_GROUPS, Parts, value_of
 from evalmesh.results.clusters import GroupedScores
 from evalmesh.results.identity import identifier

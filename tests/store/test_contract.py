@@ -7,8 +7,8 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from evalmesh.core.errors import Usage
 from evalmesh.core.outcome import Score, Status, completed, skipped, status_of
+from evalmesh.core.usage import Usage
 from evalmesh.results.items import DatasetItem
 from evalmesh.results.labels import Draw, Label
 from evalmesh.results.metrics import item_status, outcome_for

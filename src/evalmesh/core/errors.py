@@ -1,16 +1,14 @@
 """Exceptions that evaluations raise, and errors as the data that travels and is stored."""
 
-import contextlib
-import math
 import re
-import time
-from collections.abc import Iterator, Mapping
-from itertools import chain
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
+from evalmesh.core.http_errors import as_seconds, http_status, response_headers, retry_after_in
 from evalmesh.core.plain import clean_text, to_plain
+from evalmesh.core.usage import Usage
 
 MAX_TEXT = 20_000
 MAX_FRAMES = 30
@@ -37,60 +35,6 @@ _PERMANENT = (
     TypeError,
     ValueError,
 )
-
-
-class Usage(msgspec.Struct, frozen=True, gc=False):
-    """What was spent on a model.
-
-        Usage(input_tokens=1200, output_tokens=40, cost=0.0034)
-
-    Args:
-        input_tokens: All that the model read, `cached_tokens` included.
-        cached_tokens: The input that came from the provider's prompt cache.
-        cost: In dollars, or None if the price is unknown. A sum with an unknown part is unknown.
-        reused: How many verdicts came from evalmesh's cache, and so cost nothing.
-        unreported: How many requests have no count of their tokens. A reply without a count makes the cost
-            unknown, and a request without a reply makes it a lower bound.
-    """
-
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cached_tokens: int = 0
-    cost: float | None = None
-    reused: int = 0
-    unreported: int = 0
-
-    @property
-    def total_tokens(self) -> int:
-        return self.input_tokens + self.output_tokens
-
-    @property
-    def is_unpriced(self) -> bool:
-        """Something was spent at an unknown price."""
-        return self.cost is None and self.total_tokens + self.unreported > 0
-
-    def __add__(self, other: "Usage") -> "Usage":
-        if self.cost is not None and other.cost is not None:
-            cost: float | None = round(self.cost + other.cost, 12)  # The same total in any order.
-        elif self.is_unpriced or other.is_unpriced:
-            cost = None
-        else:
-            cost = other.cost if self.cost is None else self.cost
-        return Usage(
-            self.input_tokens + other.input_tokens,
-            self.output_tokens + other.output_tokens,
-            self.cached_tokens + other.cached_tokens,
-            cost,
-            self.reused + other.reused,
-            self.unreported + other.unreported,
-        )
-
-
-REUSED = Usage(cost=0.0, reused=1)
-
-
-def add_usage(one: Usage | None, other: Usage | None) -> Usage | None:
-    return one + other if one and other else one or other
 
 
 class ErrorInfo(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
@@ -189,7 +133,7 @@ def describe(error: BaseException) -> ErrorInfo:
             kind.__name__,
             bases,
             retryable=error.retryable,
-            retry_after=_seconds(error.retry_after),
+            retry_after=as_seconds(error.retry_after),
             final=error.final,
             fatal=error.fatal,
             details=to_plain(error.details),
@@ -228,44 +172,9 @@ def _points_at_service(error: BaseException) -> bool:
     return type(error) is OSError or any(_UNREACHABLE.search(each.__name__) for each in type(error).__mro__)
 
 
-def http_status(error: BaseException) -> int | None:
-    """Return the status of a failed request, which HTTP clients keep on the error or on its response."""
-    holders = error, getattr(error, "response", None)
-    found = (getattr(holder, name, None) for holder in holders for name in ("status_code", "status", "code"))
-    statuses = chain(found, [_aws_metadata(error).get("HTTPStatusCode")])
-    return next((status for status in statuses if isinstance(status, int) and 400 <= status < 600), None)
-
-
-def response_headers(error: BaseException) -> dict[str, str]:
-    """Return the headers that came with a failed request, by their names in lower case."""
-    headers = getattr(getattr(error, "response", error), "headers", _aws_metadata(error).get("HTTPHeaders"))
-    return {str(name).lower(): value for name, value in getattr(headers, "items", tuple)()}
-
-
-def _aws_metadata(error: BaseException) -> dict[str, Any]:
-    match getattr(error, "response", None):
-        case {"ResponseMetadata": dict() as metadata}:
-            return metadata
-    return {}
-
-
-def retry_after_in(headers: Mapping[str, str]) -> float | None:
-    """Return the seconds that a response's headers ask a client to wait."""
-    lowered = {str(name).lower(): value for name, value in headers.items()}
-    if (milliseconds := _seconds(lowered.get("retry-after-ms"))) is not None:
-        return milliseconds / 1000
-    header = lowered.get("retry-after")
-    if (seconds := _seconds(header)) is None and isinstance(header, str):
-        from email.utils import parsedate_to_datetime
-
-        with contextlib.suppress(ValueError, OverflowError):
-            return max(parsedate_to_datetime(header).timestamp() - time.time(), 0.0)
-    return seconds
-
-
 def _requested_wait(error: BaseException) -> float | None:
     if hasattr(error, "retry_after"):
-        return _seconds(error.retry_after)
+        return as_seconds(error.retry_after)
     return retry_after_in(response_headers(error))
 
 
@@ -275,14 +184,6 @@ def _is_retryable(error: BaseException, status: int | None) -> bool:
     if status is not None:
         return status >= 500 or status in (408, 409, 429)
     return isinstance(error, Exception) and not isinstance(error, _PERMANENT)
-
-
-def _seconds(value: Any) -> float | None:
-    try:
-        seconds = float(value.total_seconds() if hasattr(value, "total_seconds") else value)
-    except (TypeError, ValueError):
-        return None
-    return seconds if 0 <= seconds < math.inf else None
 
 
 def _bounded(text: str) -> str:

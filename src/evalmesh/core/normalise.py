@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
-from evalmesh.core.errors import REUSED, BadReturn, ErrorInfo, Usage, describe
+from evalmesh.core.errors import BadReturn, ErrorInfo, describe
 from evalmesh.core.outcome import (
     FAILED,
     PASSED,
@@ -22,6 +22,7 @@ from evalmesh.core.outcome import (
     skipped,
 )
 from evalmesh.core.plain import clean_text, fields_of, to_plain
+from evalmesh.core.usage import REUSED, Usage
 
 _SCORE_KEYS = frozenset({"score", "passed", "pass", "label", "reason", "reasoning", "details"})
 _VERDICT_KEYS = ("passed", "pass")

@@ -5,7 +5,8 @@ from typing import Any
 
 import msgspec
 
-from evalmesh.core.errors import ErrorInfo, Usage
+from evalmesh.core.errors import ErrorInfo
+from evalmesh.core.usage import Usage
 
 
 class Status(StrEnum):

@@ -92,7 +92,7 @@ def spans_of(outcome: Outcome) -> list[Span] | None:
 def what_happened(outcome: Outcome) -> str:
     """Reasons and errors' messages are left out, since they may quote the text."""
     if outcome.error is not None:
-        return f"{outcome.eval_name} erred ({outcome.error.kind})"
+        return f"{outcome.eval_name} had an error ({outcome.error.kind})"
     who = f"the fallback of {outcome.eval_name}" if outcome.degraded else outcome.eval_name
     return f"{who} {'was skipped' if outcome.status is SKIPPED else outcome.status}"
 

@@ -6,11 +6,11 @@ from typing import Any, Protocol
 
 import msgspec
 
-from evalmesh.core.errors import Usage
 from evalmesh.core.evaluation import Evaluation
 from evalmesh.core.outcome import Outcome
 from evalmesh.core.records import Record
 from evalmesh.core.redaction import Finder, finders_of
+from evalmesh.core.usage import Usage
 from evalmesh.runtime.once import Once
 
 MAX_ID_LENGTH = 500

@@ -4,8 +4,8 @@ from contextvars import ContextVar
 
 import msgspec
 
-from evalmesh.core.errors import Usage
 from evalmesh.core.outcome import ERROR, Cell
+from evalmesh.core.usage import Usage
 
 is_counted = False
 """Off until something exists that can spend, which spares cheap checks the work."""

@@ -6,9 +6,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from evalmesh.core.binding import by_name
-from evalmesh.core.errors import EvalError, Usage
+from evalmesh.core.errors import EvalError
 from evalmesh.core.evaluation import Evaluation
 from evalmesh.core.outcome import Score
+from evalmesh.core.usage import Usage
 from evalmesh.evaluators.values import as_documents
 
 Texts = list[str] | str | None

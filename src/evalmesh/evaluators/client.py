@@ -7,10 +7,11 @@ from typing import Any, dataclass_transform
 
 import msgspec
 
-from evalmesh.core.errors import ErrorInfo, Usage
+from evalmesh.core.errors import ErrorInfo
 from evalmesh.core.evaluation import Evaluation, to_evaluation
 from evalmesh.core.outcome import Outcome
 from evalmesh.core.plain import plain_cell
+from evalmesh.core.usage import Usage
 from evalmesh.evaluators.deterministic import Deterministic
 from evalmesh.evaluators.judged import Judged, Model
 from evalmesh.judges import as_judge

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from evalmesh.core.errors import add_usage
 from evalmesh.core.outcome import Score
+from evalmesh.core.usage import add_usage
 from evalmesh.evaluators.judged import Judged, Model, check_wording
 from evalmesh.evaluators.material import needed
 from evalmesh.judges import OneOf

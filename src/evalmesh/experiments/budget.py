@@ -12,11 +12,12 @@ from functools import partial
 import msgspec
 
 from evalmesh.core.backend import ScheduledBackend, check_positive
-from evalmesh.core.errors import BatchStopped, ErrorInfo, Usage
+from evalmesh.core.errors import BatchStopped, ErrorInfo
 from evalmesh.core.evaluation import Evaluation
 from evalmesh.core.job import CANCELLED, Columns, Deliver, Job
 from evalmesh.core.outcome import Cell
 from evalmesh.core.records import Record, snapshot
+from evalmesh.core.usage import Usage
 from evalmesh.evaluators.judged import Judged
 from evalmesh.experiments.previewing import Preview, can_preview, preview_context
 from evalmesh.reports.formats import dollars

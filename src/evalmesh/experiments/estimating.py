@@ -9,11 +9,11 @@ import msgspec
 from msgspec.structs import replace
 
 from evalmesh.core.backend import ScheduledBackend
-from evalmesh.core.errors import Usage
 from evalmesh.core.evaluation import Evaluation
 from evalmesh.core.job import Deliver, Job
 from evalmesh.core.outcome import ERROR, Cell, skipped
 from evalmesh.core.records import Record
+from evalmesh.core.usage import Usage
 from evalmesh.experiments.previewing import Preview, can_preview, preview_context
 from evalmesh.experiments.runner import run_experiment
 from evalmesh.experiments.spec import RunSpec

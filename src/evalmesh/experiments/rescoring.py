@@ -129,7 +129,9 @@ def _try_replacements(run: Run, binder: RunBinder, first: Sequence[Item], backen
                     break
         else:
             why = error.message if error else "its fallback answered."
-            raise ValueError(f"{cell[0].eval_name} erred on the first items, so no score was replaced: {why}")
+            raise ValueError(
+                f"{cell[0].eval_name} had an error on the first items, so no score was replaced: {why}"
+            )
     return tried
 
 

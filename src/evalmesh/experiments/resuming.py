@@ -12,8 +12,8 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from evalmesh.core.errors import Usage
 from evalmesh.core.outcome import ERROR, PENDING, Cell
+from evalmesh.core.usage import Usage
 from evalmesh.experiments.labels import copy_labels
 from evalmesh.experiments.snapshot import Snapshot
 from evalmesh.experiments.work import Start

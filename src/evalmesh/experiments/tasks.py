@@ -16,13 +16,14 @@ from msgspec.structs import replace
 from evalmesh.core import spending
 from evalmesh.core.binder import Binder, KwargsMapping, Source, refusal
 from evalmesh.core.binding import Binding, Parameter, by_name
-from evalmesh.core.errors import BadReturn, add_usage
+from evalmesh.core.errors import BadReturn
 from evalmesh.core.evaluation import Evaluation, is_async, name_of
 from evalmesh.core.fields import INPUTS, OUTPUTS, TRUTHS, Fields
 from evalmesh.core.outcome import Outcome, TaskOutput
 from evalmesh.core.plain import NotJson, encode, fields_of, to_plain
 from evalmesh.core.roles import names_expected
 from evalmesh.core.spelling import LooseDict
+from evalmesh.core.usage import add_usage
 from evalmesh.experiments.binding import Spell, refuse_list_literals
 from evalmesh.experiments.items import unwrapped
 from evalmesh.experiments.layout import Layout

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from evalmesh import telemetry
-from evalmesh.core.errors import add_usage
 from evalmesh.core.outcome import Cell, Outcome, Status
 from evalmesh.core.plain import to_plain
+from evalmesh.core.usage import add_usage
 from evalmesh.results.items import Item
 from evalmesh.results.metrics import item_status
 

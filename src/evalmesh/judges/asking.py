@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from evalmesh.core import spending
-from evalmesh.core.errors import REUSED, EvalError, add_usage
+from evalmesh.core.errors import EvalError
+from evalmesh.core.usage import REUSED, add_usage
 from evalmesh.judges.material import Prompt, take_apart
 from evalmesh.judges.question import Question, Verdict
 from evalmesh.judges.reading import read_verdict

@@ -9,10 +9,12 @@ from typing import Any, Protocol
 
 import msgspec
 
-from evalmesh.core.errors import Skip, Usage, add_usage, describe, http_status, response_headers
+from evalmesh.core.errors import Skip, describe
 from evalmesh.core.evaluation import is_async
+from evalmesh.core.http_errors import http_status, response_headers
 from evalmesh.core.plain import encode
 from evalmesh.core.secrets import SHORTEST_SECRET, redact
+from evalmesh.core.usage import Usage, add_usage
 from evalmesh.judges import errors
 from evalmesh.judges.failures import classify
 from evalmesh.judges.limits import Quota, quota_of

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from evalmesh.core.errors import retry_after_in
+from evalmesh.core.http_errors import retry_after_in
 from evalmesh.core.plain import decode
 from evalmesh.judges import errors
 from evalmesh.resilience.retry import MAX_RETRY_AFTER

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from evalmesh.core import spending
 from evalmesh.core.backend import check_count, check_positive
-from evalmesh.core.errors import Usage, add_usage
 from evalmesh.core.plain import encode
+from evalmesh.core.usage import Usage, add_usage
 from evalmesh.judges import errors
 from evalmesh.judges.asking import JudgeCall, answer, has_cache
 from evalmesh.judges.endpoint import Endpoint, FunctionModel

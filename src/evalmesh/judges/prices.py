@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from evalmesh.core.errors import Usage
+from evalmesh.core.usage import Usage
 from evalmesh.runtime.forks import PerProcess
 from evalmesh.runtime.loops import start_coroutine
 from evalmesh.runtime.timeouts import timeout_paused

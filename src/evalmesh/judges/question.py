@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 import msgspec
 
-from evalmesh.core.errors import Usage
 from evalmesh.core.plain import encode
+from evalmesh.core.usage import Usage
 from evalmesh.judges.material import BEFORE_INSTRUCTIONS, FRAME
 
 EXPLANATION = "explanation"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from evalmesh.core import spending
 from evalmesh.core.backend import check_count
-from evalmesh.core.errors import Usage
+from evalmesh.core.usage import Usage
 
 if TYPE_CHECKING:
     from evalmesh.judges.judge import Judge

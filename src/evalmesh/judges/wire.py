@@ -4,8 +4,8 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from evalmesh.core.errors import Usage
 from evalmesh.core.plain import decode, encode
+from evalmesh.core.usage import Usage
 from evalmesh.judges.material import Prompt
 
 T = TypeVar("T")

@@ -2,7 +2,7 @@
 
 import math
 
-from evalmesh.core.errors import Usage
+from evalmesh.core.usage import Usage
 
 MISSING = "n/a"
 

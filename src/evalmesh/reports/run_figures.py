@@ -22,7 +22,7 @@ def value_blocks(summary: Summary) -> Iterator[Block]:
     problems = [each for each in summary.figures if each.problem]
     yield Block(
         sentences=[
-            f"{each.name}{' erred' * each.has_erred}: {printable(each.problem or '', 300)}"
+            f"{each.name}{' had an error' * each.has_erred}: {printable(each.problem or '', 300)}"
             for each in problems
         ]
     )

@@ -23,9 +23,10 @@ from functools import partial
 import msgspec
 
 from evalmesh import telemetry
-from evalmesh.core.errors import ErrorInfo, Usage, add_usage, describe
+from evalmesh.core.errors import ErrorInfo, describe
 from evalmesh.core.job import CANCELLED, LATE, Columns, Deliver, Job, not_started
 from evalmesh.core.outcome import Cell, error_of
+from evalmesh.core.usage import Usage, add_usage
 from evalmesh.resilience.breaker import FIRST_PROBE_SECONDS, Breaker, Ticket, next_tick
 from evalmesh.resilience.evidence import FailureHistory
 from evalmesh.resilience.fault_source import FaultSource, find_fault_source

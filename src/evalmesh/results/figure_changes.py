@@ -70,7 +70,7 @@ def _of_function(match: Match, function: SummaryFunction, margins: Limits) -> It
     try:
         found = dict(resample(list(groups.values()), lambda parts: function.call(list(chain(*parts)))))
     except EvaluationFailed as error:
-        yield untested(whole, f"{function.name} erred on the paired items, or on a resample ({error})")
+        yield untested(whole, f"{function.name} had an error on the paired items, or on a resample ({error})")
         return
     # Nothing is known of what the function would make of the items that are left out.
     has_gaps = pairs < len(match.pairing.pairs) or next(match.pairing.not_compared(), None) is not None

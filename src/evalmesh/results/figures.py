@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from evalmesh.core.errors import Usage
 from evalmesh.core.outcome import Status
+from evalmesh.core.usage import Usage
 
 Interval = tuple[float, float]
 Matrix = dict[str, dict[str, int]]

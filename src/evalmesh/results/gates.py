@@ -89,9 +89,9 @@ def gates_of(run: Run) -> list[Gate]:
 def error_gate(summary: Summary, most: float) -> Gate:
     erred, failure = summary.statuses[ERROR], None
     if erred and erred / summary.done > most:
-        failure = f"{erred:,} of {summary.done:,} items erred, above --max-error-rate {most:g}."
+        failure = f"{erred:,} of {summary.done:,} items had an error, above --max-error-rate {most:g}."
     elif raised := [each.name for each in summary.figures if each.has_erred]:
-        failure = f"The summary evaluator {' and '.join(raised)} erred. The items' results are saved."
+        failure = f"The summary evaluator {' and '.join(raised)} had an error. The items' results are saved."
     return Gate(f"Errors on at most {100 * most:g}% of the items", failure, is_about_errors=True)
 
 
@@ -131,8 +131,10 @@ def _failure(metric: MetricSummary, summary: Summary, least: float) -> str | Non
             f"toward --min-pass-rate {least:g}."
         )
     if metric.pass_rate is None:
-        return f"{name} {'erred and ' * bool(metric.errors)}gave no verdict, so --min-pass-rate is not met."
+        return (
+            f"{name} {'had errors and ' * bool(metric.errors)}gave no verdict, so --min-pass-rate is not met."
+        )
     return (
-        f"{name} has no score on {missing:,} items that erred or did not finish. Counting them, it passed "
+        f"{name} has no score on {missing:,} items that had an error or did not finish. Counting them, it passed "
         f"{metric.passed / due:.2%}, below --min-pass-rate {least:g}."
     )

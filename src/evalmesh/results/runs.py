@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from evalmesh.core.errors import Usage
+from evalmesh.core.usage import Usage
 from evalmesh.results.figures import RunFigures, Summary
 from evalmesh.results.items import Position
 

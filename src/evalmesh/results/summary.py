@@ -4,10 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 
-from evalmesh.core.errors import Usage
 from evalmesh.core.fields import TRUTHS
 from evalmesh.core.outcome import ERROR, FAILED, FALLBACK, MEASURED, PASSED, PENDING, SKIPPED, Status
 from evalmesh.core.roles import EXPECTED
+from evalmesh.core.usage import Usage
 from evalmesh.results.classes import MAX_CELLS, NO_ANSWER, Confusion, cells_of, macro_f1
 from evalmesh.results.figures import MetricSummary, RunFigures, Summary
 from evalmesh.results.runs import Step

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import msgspec
 
-from evalmesh.core.errors import Usage
 from evalmesh.core.outcome import ERROR, FALLBACK, PENDING, Outcome, Status, status_of
+from evalmesh.core.usage import Usage
 from evalmesh.results.classes import Confusion, cell_of, possible_classes
 from evalmesh.results.items import Item
 from evalmesh.results.metrics import metric_of

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from evalmesh.core.errors import Usage
+from evalmesh.core.usage import Usage
 from evalmesh.results.changes import Finding, Measured, MetricChange, too_few
 from evalmesh.results.evidence import Paired
 from evalmesh.results.figures import Interval

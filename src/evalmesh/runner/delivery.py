@@ -9,13 +9,14 @@ import msgspec
 
 from evalmesh import telemetry
 from evalmesh.core.batch import BatchEvalResult
-from evalmesh.core.errors import ErrorInfo, add_usage
+from evalmesh.core.errors import ErrorInfo
 from evalmesh.core.job import Columns, Job
 from evalmesh.core.outcome import Outcome
 from evalmesh.core.plain import to_plain
 from evalmesh.core.records import Record, typical_size
 from evalmesh.core.redaction import finder_bindings, found_in_attributes, hider
 from evalmesh.core.saving import LiveRun, Origin, Saver, ScoredRecord
+from evalmesh.core.usage import add_usage
 from evalmesh.runner.backlog import Backlog
 from evalmesh.runner.errors import ErrorLog
 from evalmesh.runner.handle import EvaluatorResult

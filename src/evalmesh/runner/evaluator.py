@@ -20,13 +20,14 @@ from evalmesh.backends.urls import resolve
 from evalmesh.core import loading
 from evalmesh.core.backend import Backend, check_count
 from evalmesh.core.batch import BatchEvalResult
-from evalmesh.core.errors import ErrorInfo, Usage
+from evalmesh.core.errors import ErrorInfo
 from evalmesh.core.evaluation import to_evaluations
 from evalmesh.core.execute import execute
 from evalmesh.core.job import Around, Batch, Collector, Columns, Job, collect, not_started
 from evalmesh.core.outcome import Outcome, skipped
 from evalmesh.core.records import Record, as_record, snapshot
 from evalmesh.core.saving import MAX_ID_LENGTH, HandOff, LiveRun, Origin, Saver
+from evalmesh.core.usage import Usage
 from evalmesh.runner import exiting
 from evalmesh.runner.backlog import Backlog, Stats
 from evalmesh.runner.delivery import BackgroundCall, Delivery, OnResult, first_row, in_callback

@@ -11,7 +11,6 @@ from itertools import chain
 from typing import Any
 
 from evalmesh.core.batch import BatchEvalResult
-from evalmesh.core.errors import Usage
 from evalmesh.core.evaluation import Evaluation
 from evalmesh.core.outcome import ERROR, FAILED, PASSED
 from evalmesh.core.records import Record
@@ -26,6 +25,7 @@ from evalmesh.core.redaction import (
     what_happened,
 )
 from evalmesh.core.roles import OUTPUT, role_of
+from evalmesh.core.usage import Usage
 from evalmesh.runner.handle import DualIterator, EvaluatorResult
 
 GROWTH = 1.25

@@ -8,10 +8,11 @@ from functools import partial
 from msgspec.structs import replace
 
 from evalmesh.core.backend import ScheduledBackend
-from evalmesh.core.errors import ErrorInfo, add_usage
+from evalmesh.core.errors import ErrorInfo
 from evalmesh.core.evaluation import Evaluation
 from evalmesh.core.job import CANCELLED, Columns, Deliver, Job, collect
 from evalmesh.core.outcome import ERROR, FAILED, Cell, error_of, skipped
+from evalmesh.core.usage import add_usage
 
 Schedule = Callable[[Job, Deliver], None]
 OnError = Callable[[str, ErrorInfo], object]
@@ -76,7 +77,7 @@ def _in_place_of(failed: Cell, answer: Cell, on_covered: OnError) -> Cell:
     (primary,) = failed
     assert primary.error is not None
     if error := error_of(answer):
-        message = f"{primary.error.message} Its fallback erred too: {error.message}"
+        message = f"{primary.error.message} Its fallback had an error too: {error.message}"
         primary.error = error if error == CANCELLED else replace(primary.error, message=message)
         return failed
     on_covered(primary.eval_name, primary.error)

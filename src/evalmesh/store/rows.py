@@ -13,8 +13,9 @@ from typing import Any
 
 import msgspec
 
-from evalmesh.core.errors import ErrorInfo, Usage
+from evalmesh.core.errors import ErrorInfo
 from evalmesh.core.outcome import ERROR, FAILED, PASSED, SKIPPED, Outcome, Score, ScoreStatus, Status
+from evalmesh.core.usage import Usage
 from evalmesh.results.items import Item
 from evalmesh.store.database import Connection, Row, among, as_column, at_positions
 from evalmesh.store.metrics import TASK, MetricNumbers

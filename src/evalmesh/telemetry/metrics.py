@@ -11,8 +11,8 @@ from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation
 
 from evalmesh import telemetry
-from evalmesh.core.errors import Usage, add_usage
 from evalmesh.core.outcome import FALLBACK, Outcome, Status, status_of
+from evalmesh.core.usage import Usage, add_usage
 from evalmesh.runtime.forks import PerProcess
 from evalmesh.telemetry.naming import score_name
 

@@ -1,7 +1,7 @@
 """What outcomes are called in every signal."""
 
-from evalmesh.core.errors import Usage
 from evalmesh.core.outcome import Outcome, Status
+from evalmesh.core.usage import Usage
 
 STATUS_TEXT = {status: status.value for status in Status}
 """Quicker than reading an enum's value."""
