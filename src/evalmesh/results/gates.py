@@ -135,6 +135,6 @@ def _failure(metric: MetricSummary, summary: Summary, least: float) -> str | Non
             f"{name} {'had errors and ' * bool(metric.errors)}gave no verdict, so --min-pass-rate is not met."
         )
     return (
-        f"{name} has no score on {missing:,} items that had an error or did not finish. Counting them, it passed "
-        f"{metric.passed / due:.2%}, below --min-pass-rate {least:g}."
+        f"{name} has no score on {missing:,} items that had an error or did not finish. Counting them, "
+        f"it passed {metric.passed / due:.2%}, below --min-pass-rate {least:g}."
     )
