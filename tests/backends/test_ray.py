@@ -47,7 +47,8 @@ def handler(*_):
 
 signal.signal(signal.SIGTERM, handler)
 backend = RayBackend(RayConfig(actors=1, runtime_env={"env_vars": {"GREETING": "hello"}}))
-evaluator = distributed_evaluator(loaded, Where(), simple_eval("half", lambda r: r["n"] / 2), backend=backend)
+half = simple_eval("half", lambda r: r["n"] / 2, threshold=None)
+evaluator = distributed_evaluator(loaded, Where(), half, backend=backend)
 batches = list(evaluator.run_many({"n": n} for n in range(200)))
 family = psutil.Process().children(recursive=True)
 listens = set()
