@@ -24,6 +24,9 @@ as_json = option("--json", "as_json", is_flag=True, help="Print JSON in place of
 since = option(
     "--since", metavar="AGE", help="Only a live run's items of the last 90m, 1h or 7d, or since a time."
 )
+sheet = option(
+    "--sheet", metavar="NAME", help="A workbook's sheet. [default: the one with the right columns]"
+)
 task = option("--task", metavar="FILE.py:NAME", help="A function that answers each row first.")
 check = option(
     "--check",

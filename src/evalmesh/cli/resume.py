@@ -17,11 +17,12 @@ from evalmesh.cli.invocation import Invocation
 @options.check
 @options.summary_evaluators
 @options.binding
+@options.sheet
 @options.placement
 @options.out
 @options.as_json
 def resume(run: str, out: str | None, as_json: bool, **given: Any) -> None:
-    """Finish a run: do what is missing, erred or edited.
+    """Finish a run: do what is missing, had an error or was edited.
 
     It loads the run's files again, and keeps its options unless you give others.
     """

@@ -27,7 +27,7 @@ from evalmesh.cli.invocation import Invocation
 @options.binding
 @options.depends_on
 @option("--encoding", metavar="NAME", help="Such as cp1252. [default: detected]")
-@option("--sheet", metavar="NAME", help="A workbook's sheet. [default: the one with the right columns]")
+@options.sheet
 @option("--limit", type=IntRange(1), metavar="N", help="Take only the first N rows.")
 @option("--repeats", type=IntRange(1), default=1, metavar="N", help="Run each row N times.")
 @option("--name", metavar="NAME", help="The run's name. [default: the file's]")
