@@ -20,8 +20,16 @@ READS = {
         "code/p/a.yaml",
     ),
     "beside a log": (
-        "def f(x):\n    with open('calls.txt', 'a') as log: log.write(x)\n    return open('c.json').read()",
-        "c.json",
+        "def f(x):\n    with open('calls.txt', 'a') as log: log.write(x)\n    return open('c.toml').read()",
+        "c.toml",
+    ),
+    "json": ("f = lambda x: json.load(open('c.json'))", "c.json"),
+    "beside outputs": ("f = lambda x: Path(f'{x}.txt').write_text(open('p.txt').read())", "p.txt"),
+    "a similar name": ("f = lambda x: Path('log.txt').write_text(open('dialog.txt').read())", "dialog.txt"),
+    "one variable twice": (
+        "def read():\n    path = 'p.txt'\n    return open(path).read()\n"
+        "def f(x):\n    path = 'calls.log'\n    open(path, 'a').write(read())",
+        "p.txt",
     ),
 }
 WRITES = {
@@ -33,6 +41,8 @@ WRITES = {
         "class Bot:\n    def __init__(self): self.cache = Path('cache.json')\n"
         "    def __call__(self, x): self.cache.write_text(json.dumps(x))\nf = Bot()"
     ),
+    "a helper": "def save(path, x): Path(path).write_text(x)\nf = lambda x: save('last.json', x)",
+    "a rename": "def f(x):\n    Path('new').write_text(x)\n    os.replace('new', 'state.json')",
     "one for each row": "def f(x):\n    os.makedirs('out', exist_ok=True)\n    Path(f'out/{x}.json').touch()",
 }
 
@@ -62,6 +72,15 @@ def test_a_file_that_the_code_writes_does_not_count(code, case):
     before = fingerprint(function, environment=True)
     function("a")
     assert fingerprint(function, environment=True) == before
+
+
+def test_two_prompts_that_trade_places_are_an_edit(code):
+    function, found = load(code, "f = lambda x: open('a.txt').read() + open('b.txt').read()").f, set()
+    for first, second in ("xy", "yx"):
+        Path("a.txt").write_text(first)
+        Path("b.txt").write_text(second)
+        found.add(fingerprint(function, environment=True))
+    assert len(found) == 2
 
 
 def test_a_resume_calls_the_task_again_after_its_prompt_is_edited(code):
