@@ -243,3 +243,11 @@ def test_an_export_must_agree_in_every_part_of_the_output():
     assert one.add_labels(labelled) == 2
     with pytest.raises(ValueError, match="the output is not the one"):
         other.add_labels(labelled)
+
+
+def test_a_sample_keeps_feedback_that_may_be_the_tasks_own_input(tmp_path):
+    rows = [{"feedback": f"Awful hotel {n}", "lang": "en"} for n in range(3)]
+    evaluate(rows, lambda row: "negative", [lambda output: True]).sample_for_review(
+        3, path=tmp_path / "s.csv"
+    )
+    assert "Awful hotel" in (tmp_path / "s.csv").read_text()

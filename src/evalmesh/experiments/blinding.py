@@ -13,8 +13,10 @@ from evalmesh.results.runs import Run, Step
 
 _VERDICT_WORDS = re.compile(
     r"\b(label+(ed)?|score|rating|grade|verdict|judge?(ment)?|pass(ed)?|fail(ed)?|is correct|status"
-    r"|reason(ing)?|rationale|explanation|critique|feedback|note|comment|annotation|thumb|vote)s?\b"
+    r"|reason(ing)?|rationale|explanation|critique|annotation|thumb|vote)s?\b"
 )
+_REMARK_WORDS = re.compile(r"\b(feedback|note|comment)s?\b")
+"""Such a column may be a reviewer's remark, or the very text that the task was given."""
 
 
 def blinded(run: Run, item: Item, evaluation: str | None = None) -> Item:
@@ -37,7 +39,7 @@ def blinded(run: Run, item: Item, evaluation: str | None = None) -> Item:
         is_read = [_reaches(path, paths) for paths in read_by_each]
         if _reaches(path, needed) or (is_read and all(is_read)):
             return True
-        if _looks_like_a_verdict(name, value):
+        if _looks_like_a_verdict(name, value, may_be_input=any(is_read) or INPUT not in roles.paths):
             return False
         is_answer = section == "expected_outputs" or names_expected(name) or path == roles.paths.get(EXPECTED)
         is_column = section == "inputs" and (not is_known or bool(transcripts.read(value)))
@@ -62,6 +64,7 @@ def _reaches(field: str, paths: set[str]) -> bool:
     return any(path == field or path.startswith(f"{field}.") for path in paths)
 
 
-def _looks_like_a_verdict(name: str, value: Any) -> bool:
+def _looks_like_a_verdict(name: str, value: Any, may_be_input: bool) -> bool:
     words = re.sub(r"[\W_\d]+|(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    return not names_expected(name) and (isinstance(value, bool) or bool(_VERDICT_WORDS.search(words)))
+    is_named_so = _VERDICT_WORDS.search(words) or (_REMARK_WORDS.search(words) and not may_be_input)
+    return not names_expected(name) and (isinstance(value, bool) or bool(is_named_so))
