@@ -57,6 +57,14 @@ def test_nor_is_what_only_an_attribute_holds():
     assert saved("chat")[0].metadata == {"user": "[EMAIL]", "plan": "pro"}
 
 
+def test_conversations_that_are_named_by_phone_numbers_stay_apart():
+    with blocking_evaluator(PII(), save_to="chat") as evaluator:
+        for n in range(20):
+            evaluator.run({"response": "Hi."}, attributes={"conversation_id": f"+1415555100{n % 5}"})
+    names = {item.metadata["conversation_id"] for item in saved("chat")}
+    assert len(names) == 5 and "+1415" not in str(names)
+
+
 def test_nor_is_what_they_would_find_in_another_field_in_a_reason_or_when_they_did_not_run():
     def raises(question):
         raise ValueError(f"Cannot charge {question[0]['text'].replace(' ', '')[-16:]}.")

@@ -201,7 +201,7 @@ def test_sigterm_under_a_server_with_no_close_loses_nothing(command):
 
 @pytest.mark.services
 def test_under_uvicorn_with_no_close_an_unfinished_record_keeps_the_scores_that_it_has():
-    source = UNCLOSED.replace("= 25", "= 3").replace("sleep(1)", "sleep(1000)")
+    source = UNCLOSED.replace("= 25", "= 8").replace("sleep(1)", "sleep(1000)")
     source = source.replace("(slow, ", "(slow, evalmesh.simple_eval('quick', bool), ")
     source += "\n    evalmesh.runner.exiting._RESERVE_SECONDS = 25"
     assert "records not fully scored" in served_and_stopped(source, "uvicorn --workers 2 --port {}")

@@ -14,9 +14,11 @@ from evalmesh.experiments.binding import RunBinder
 from evalmesh.experiments.layout import Layout
 from evalmesh.experiments.plan import spelled
 from evalmesh.experiments.spec import step_for
+from evalmesh.results.identity import as_text, digest
 from evalmesh.results.items import DatasetItem, Item
 from evalmesh.results.runs import Step
 from evalmesh.store.base import Store
+from evalmesh.store.live import CLUSTER
 
 
 def add_to_store(store: Store, records: Sequence[ScoredRecord]) -> None:
@@ -45,8 +47,12 @@ def _redact(item: Item, finders: Sequence[Finder]) -> None:
     found = texts_found(finders, item.inputs, item.outcomes) | found_in_attributes(finders, item.metadata)
     if found:
         hide = hider(found)
-        item.inputs, item.metadata = hide(to_plain([item.inputs, item.metadata]))
+        item.inputs, item.metadata = to_plain([item.inputs, item.metadata])
+        conversation = item.field(CLUSTER)
+        item.inputs, item.metadata = hide([item.inputs, item.metadata])
         item.outcomes = [hidden_in(outcome, hide) for outcome in item.outcomes]
+        if (hidden := item.field(CLUSTER)) != conversation:  # Or all that are phone numbers would be one.
+            item.metadata[CLUSTER] = f"{hidden} {digest(as_text(conversation)) % 2**32:08x}"
 
 
 @lru_cache(maxsize=64)
