@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
-from evalmesh import Skip, simple_eval
+from evalmesh import Score, Skip, simple_eval
 from evalmesh.evaluators import EvalFn, ExactMatch
 from evalmesh.evaluators.builtin import BuiltIn
 from evalmesh.experiments import Experiment, compare, evaluate
@@ -366,3 +366,18 @@ def test_items_are_named_by_the_key_as_the_dataset_spells_it():
     rows = [{"ID": 70 + n, "question": n} for n in range(3)]
     old, new = (evaluate(rows, lambda question, ok=ok: ok, [lambda output: output]) for ok in (True, False))
     assert "ID 71: 1 -> false" in str(compare(old, new))
+
+
+def test_a_moved_threshold_does_not_hide_a_fall_in_a_checks_own_verdicts():
+    def run(answer, threshold):
+        check = simple_eval("safe", lambda row: Score(0.9, passed=row["response"] == "good"), threshold)
+        return answers([answer] * 50, [check])
+
+    assert compare(run("good", 0.5), run("bad", 0.6)).verdict == "regressed"
+
+
+@pytest.mark.parametrize(("items", "repeats"), [(3, 1), (3, 2), (4, 2), (2, 3)])
+def test_a_collapse_of_a_few_items_does_not_pass_however_often_they_are_repeated(items, repeats):
+    rows = [{"question": f"Q{n}"} for n in range(items)]
+    runs = [evaluate(rows, task, [good], repeats=repeats) for task in (lambda row: "good", lambda row: "bad")]
+    assert compare(*runs).verdict == "inconclusive"

@@ -67,8 +67,10 @@ class Match:
         self.ignored = sorted({*old.origin.answer_fields, *new.origin.answer_fields, *criteria.ignore})
         before, after = old.origin.thresholds, new.origin.thresholds
         ranked = (before.keys() & after.keys()).difference(new.origin.unranked)
-        self.new_thresholds = {name for name in ranked if before[name] != after[name]}
-        """The evaluations whose verdicts do not mean the same in both runs."""
+        self.new_thresholds = {
+            name: (before[name], after[name]) for name in ranked if before[name] != after[name]
+        }
+        """The baseline's threshold and the candidate's, for each evaluation in which they differ."""
         roles = list(map(self._roles_for, sides))
         self.old, self.new = scores = [
             Scores(side.summary.total, own, side.score_pages(own))

@@ -65,7 +65,8 @@ class _Measurement:
     def __init__(self, change: MetricChange, match: Match, old: Column, new: Column) -> None:
         """Fill in the figures of `change` that need no test."""
         self._change, self._match, pairs = change, match, match.pairing.pairs
-        if change.evaluation in match.new_thresholds:
+        thresholds = match.new_thresholds.get(change.evaluation)
+        if thresholds and all(map(_follows, (old, new), thresholds, [change.direction] * 2)):
             change.note = f"{change.evaluation} has another threshold now, so its scores are compared."
         elif _all_have_verdicts(old, new, pairs):
             change.measure = "pass rate"
@@ -120,11 +121,14 @@ class _Measurement:
 
     def _looks_bad_on_too_few(self, observed: Paired) -> bool:
         """An exact test cannot fail on a few items or clusters, however bad they are."""
-        if observed.differences.clusters < self._count:
-            as_rows = self._evidence(self._count, None, self._moved.olds, self._differences)
-            return observed.differences.clusters < _FEWEST_CLUSTERS and as_rows.test()[1] < ALPHA / 10
-        most_fell = 2 * len(self._change.worse) >= self._count and not self._change.better
-        return most_fell and observed.test()[0] != "paired t"
+        clusters, direction = observed.differences.clusters, self._change.direction
+        most_fell = 2 * len(observed.moves) >= clusters and all(
+            each * direction < 0 for each in observed.moves
+        )
+        if clusters == self._count:
+            return most_fell and observed.test()[0] != "paired t"
+        as_rows = self._evidence(self._count, None, self._moved.olds, self._differences)
+        return most_fell or (clusters < _FEWEST_CLUSTERS and as_rows.test()[1] < ALPHA / 10)
 
     def _range(self) -> tuple[float, float]:
         """Return the least and the most that a score is known to be able to be."""
@@ -207,6 +211,15 @@ def _sums_by(groups: Sequence[int], places: Sequence[int], differences: Sequence
 def _scored(old: Column, new: Column, pairs: Pairs) -> Iterator[tuple[int, int]]:
     """Yield the two verdicts of each pair that both runs scored."""
     return filter(all, ((old.verdicts[was], new.verdicts[now]) for was, now in pairs))
+
+
+def _follows(column: Column, threshold: float, direction: int) -> bool:
+    """Return whether the threshold gave every verdict. A check may give its own, whatever its score."""
+    return all(
+        not math.isnan(value) and RATE_OF_VERDICT[verdict] == (direction * (value - threshold) >= 0)
+        for verdict, value in zip(column.verdicts, column.values, strict=True)
+        if verdict and verdict != MEASURED
+    )
 
 
 def _all_have_verdicts(old: Column, new: Column, pairs: Pairs) -> bool:

@@ -79,9 +79,10 @@ class _Watch:
             )
             summary = match.sides[0].summary
             self._baseline_has_gaps = missing_scores(metric, summary) > summary.task_errors
-        has_verdicts = MEASURED not in self._old.verdicts and change.evaluation not in match.new_thresholds
-        change.measure = "pass rate" if has_verdicts else "mean"
+        change.measure = "mean" if MEASURED in self._old.verdicts else "pass rate"
         self.is_bounded = change.measure == "pass rate" or not any(x < 0 or x > 1 for x in self._old.values)
+        if change.evaluation in match.new_thresholds:  # Only all its verdicts show what is to be compared.
+            self.is_bounded = False
         margin = min(change.margin or 0.0, 0.999)
         self.gains_at_worst = Bets(-margin, most, [margin] if margin else _AIMS)
         # A drop well inside the margin is left to go on, since it may yet pass.
