@@ -313,8 +313,19 @@ def test_a_loosened_threshold_is_mentioned_against_an_export():
         return answers([0.6] * 5, [simple_eval("size", lambda record: record["response"], threshold)])
 
     run(0.7).export("baseline.jsonl")
-    assert "size itself was edited" in str(compare("baseline.jsonl", run(0.5)))
-    assert "edited" not in str(compare("baseline.jsonl", run(0.7)))
+    assert "settings of size changed" in str(compare("baseline.jsonl", run(0.5)))
+    assert "changed between" not in str(compare("baseline.jsonl", run(0.7)))
+
+
+def test_a_check_is_the_same_whether_it_reads_a_column_or_a_task():
+    def is_brief(response):
+        return len(response) < 5
+
+    rows = [{"question": f"Q{number}", "response": "Yes"} for number in range(5)]
+    logged = evaluate(rows, evaluators=[is_brief])
+    answered = evaluate(rows, task=lambda question: {"response": "No"}, evaluators=[is_brief])
+    comparison = compare(logged, answered)
+    assert comparison.metrics[0].pairs == 5 and "changed between" not in str(comparison)
 
 
 EXPORTS = Path(__file__).parents[1] / "reports" / "fixtures"

@@ -98,10 +98,11 @@ class RunSpec(msgspec.Struct, kw_only=True):
     def steps(self, binder: RunBinder) -> list[Step]:
         """Describe the evaluations. An edit to the task's files runs them again in any case."""
         files = file_digests(self.depends_on) if self.task is None else []
-        return [
-            step_for(each, fingerprint(each, binder.mapped_for(each), columns, files, environment=True))
-            for each, columns in zip(self.evaluations, binder.from_dataset, strict=True)
-        ]
+        steps = []
+        for each, columns in zip(self.evaluations, binder.from_dataset, strict=True):
+            own = fingerprint(each, binder.mapped_for(each), files, environment=True)
+            steps.append(step_for(each, own + fingerprint(columns)))
+        return steps
 
     def _spell(self, mapping: dict[str, str]) -> str:
         if not self.from_cli:

@@ -36,7 +36,7 @@ def notes_on_runs(old: Side, new: Side, changes: list[MetricChange]) -> Iterator
                 yield f"The {name} {words} {count:,} of its items. {advice} to compare their scores."
     for name, fingerprint in old.origin.fingerprints.items():
         if new.origin.fingerprints.get(name, fingerprint) != fingerprint:
-            yield f"{name} itself was edited between the runs."
+            yield f"The code or settings of {name} changed between the runs."
 
 
 def notes_on_pairing(match: Match) -> Iterator[str]:

@@ -21,6 +21,7 @@ class Step(msgspec.Struct):
 
     name: str
     fingerprint: str
+    """An evaluation's begins with its own code and settings, and ends with the columns that it reads."""
     version: str = ""
     threshold: float | None = None
     higher_is_better: bool = True

@@ -30,6 +30,7 @@ class Origin(Roles, kw_only=True, omit_defaults=True):
     lower_is_better: list[str] = msgspec.field(default_factory=list)
     unranked: list[str] = msgspec.field(default_factory=list)
     fingerprints: dict[str, str] = msgspec.field(default_factory=dict)
+    """Only their beginnings, since a check that reads a column in one run may read a task in the other."""
     thresholds: dict[str, float] = msgspec.field(default_factory=dict)
     figures: list[RunFigures] = msgspec.field(default_factory=list)
     check_reads: list[str] = msgspec.field(default_factory=list)
