@@ -70,7 +70,7 @@ def test_a_refused_key_in_the_background_is_logged_and_in_health(caplog):
     errors = evaluator.health()["errors"]
     assert errors["Coherence"]["count"] == 5
     assert "401" in errors["Coherence"]["message"]
-    assert caplog.text.count("Coherence has had an error") == 1
+    assert caplog.text.count("Coherence had an error") == 1
     assert errors["<lambda>"]["count"] == 5
     assert "card number" not in caplog.text + str(errors)
 

@@ -26,7 +26,7 @@ class ErrorLog:
             count = self._last[name][0]["count"] + 1 if name in self._last else 1
             self._last[name] = {"count": count, "kind": error.kind, "message": message}, monotonic()
         warn, detail = self._warnings[name, error.fatal], message or error.exception_type or ""
-        warn("%s has had an error on %d records. The last error: %s %s", name, count, error.kind, detail)
+        warn("%s had an error (%d so far). The last one: %s %s", name, count, error.kind, detail)
 
     def health(self) -> dict[str, Any]:
         """For each evaluation that has erred: how often, and its last error."""
