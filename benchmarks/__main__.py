@@ -8,9 +8,10 @@ import re
 import sys
 
 from benchmarks.chart import bars
-from benchmarks.harness import ROOT, compile_source
+from benchmarks.harness import ROOT, compile_source, table_row
 
 PAGE = ROOT / "docs" / "performance.md"
+README = ROOT / "README.md"
 CHART = ROOT / "docs" / "images" / "performance.svg"
 TABLE = re.compile(r"(<!-- (?:benchmarks\.)?(\w+) -->\n)(?:\|.*\n)*")
 HEADER = "| Work | Unit | evalmesh | Beside | Ratio |\n|---|---|--:|--:|--:|"
@@ -31,14 +32,15 @@ HEADLINES = {
 
 def write(name: str, rows: list[str]) -> None:
     table = "\n".join([HEADER, *rows]) + "\n"
-    PAGE.write_text(TABLE.sub(lambda old: old[1] + table if old[2] == name else old[0], PAGE.read_text()))
+    for page in (PAGE, README):
+        page.write_text(TABLE.sub(lambda old: old[1] + table if old[2] == name else old[0], page.read_text()))
 
 
 def measure(name: str) -> None:
     rows = []
     for figure in importlib.import_module(f"benchmarks.{name}").measure():
         print(figure.row(), flush=True)
-        rows.append(figure.row().rsplit("|", 2)[0] + "|")
+        rows.append(figure.row_for_docs())
     if rows:
         write(name, rows)
 
@@ -52,7 +54,7 @@ def write_headlines() -> None:
         for row in rows
         if re.match(work, row[0]) and row[1] == unit and row[3].startswith(peer)
     }
-    write("headlines", [f"| {' | '.join([label, *cells])} |" for label, cells in chosen.items()])
+    write("headlines", [table_row([label, *cells]) for label, cells in chosen.items()])
     peers = {label: re.split("[,:]", cells[2])[0] for label, cells in chosen.items()}
     CHART.write_text(
         bars({f"{label}, beside {peers[label]}": float(cells[3][:-1]) for label, cells in chosen.items()})

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import DRIVERS, EVALMESH, Figure, show
+from benchmarks.harness import DRIVERS, EVALMESH, TARGET, Figure, show
 
 ROWS = 1_000_000
 TARGET_MB = 288
@@ -40,7 +40,7 @@ def measure() -> Iterator[Figure]:
             )
         seconds, peak = timed("compare", "before", "after", folder=folder)
     work = f"`evalmesh compare` on two runs of {ROWS:,} rows and three checks"
-    yield Figure(work, "peak MB", peak, "the target", TARGET_MB, 1.0, True)
+    yield Figure(work, "peak MB", peak, TARGET, TARGET_MB, 1.0, True)
     yield Figure(work, "s", seconds, "one run", running, None, True)
 
 

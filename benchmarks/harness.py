@@ -14,6 +14,8 @@ ROOT = Path(__file__).resolve().parent.parent
 DRIVERS = ROOT / "benchmarks" / "drivers"
 PEERS = Path(os.environ.get("BENCH_PEERS", ROOT / ".tools" / "peers"))
 EVALMESH = [sys.executable, "-m", "evalmesh"]
+TARGET = "the target"
+"""Stands in for the peer, when a figure is measured against a fixed limit."""
 
 
 @dataclass
@@ -39,11 +41,22 @@ class Figure:
         verdict = "" if self.target is None else f"{self.target:.2f}×"  # noqa: RUF001
         if self.target is not None and self.ratio < self.target:
             verdict += " (unmet)"
-        cells = [self.work, self.unit, number(self.ours), f"{self.peer}: {number(self.theirs)}"]
-        return "| " + " | ".join([*cells, f"{self.ratio:.2f}×", verdict]) + " |"  # noqa: RUF001
+        return table_row([*self._cells(), verdict])
+
+    def row_for_docs(self) -> str:
+        """The docs show no targets."""
+        return table_row([*self._cells()[:3], "", ""] if self.peer == TARGET else self._cells())
+
+    def _cells(self) -> list[str]:
+        beside = f"{self.peer}: {number(self.theirs)}"
+        return [self.work, self.unit, number(self.ours), beside, f"{self.ratio:.2f}×"]  # noqa: RUF001
 
 
 HEADER = "| Work | Unit | evalmesh | Beside | Ratio | Target |\n|---|---|--:|--:|--:|--:|"
+
+
+def table_row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
 
 
 def number(value: float) -> str:

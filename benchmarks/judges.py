@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.harness import DRIVERS, EVALMESH, Figure, drive, peer_python, seconds, show
+from benchmarks.harness import DRIVERS, EVALMESH, TARGET, Figure, drive, peer_python, seconds, show
 
 CLIENTS = DRIVERS / "judge_clients.py"
 ROWS = 10_000
@@ -64,7 +64,7 @@ def throttled(folder: Path) -> Iterator[Figure]:
             ours = drive(sys.executable, CLIENTS, "evalmesh", write_rows(folder, count), env=env)
             yield Figure(work, "rows scored", ours["scored"], "all", count, 1.0)
             yield Figure(work, "rows/s", ours["rate"], "the quota", quota, 0.9)
-            yield Figure(work, "429s", refusals(env), "allowed", 30, 1.0, lower_is_better=True)
+            yield Figure(work, "429s", refusals(env), TARGET, 30, 1.0, lower_is_better=True)
 
 
 def erratic(folder: Path) -> Iterator[Figure]:

@@ -14,7 +14,7 @@ import httpx
 import psutil
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from benchmarks.harness import EVALMESH, Figure, peer_python, show
+from benchmarks.harness import EVALMESH, TARGET, Figure, peer_python, show
 from benchmarks.server import milliseconds
 from evalmesh.store import open_store
 from tests.server.running import Serve
@@ -145,7 +145,7 @@ def measure():
     yield Figure(
         "OTLP spans received, scored by three checks and readable", "spans/s", rate, "MLflow", their_rate, 5
     )
-    yield Figure("The listener's memory", "MB", memory, "budget", 200, 1, True)
+    yield Figure("The listener's memory", "MB", memory, TARGET, 200, 1, True)
     yield from pages()
 
 

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-from benchmarks.harness import DRIVERS, Figure, drive, peer_python, show
+from benchmarks.harness import DRIVERS, TARGET, Figure, drive, peer_python, show
 
 ROWS = 2000
 QUIET = {"DEEPEVAL_TELEMETRY_OPT_OUT": "1", "DEEPEVAL_DISABLE_DOTENV": "1", "RAGAS_DO_NOT_TRACK": "true"}
@@ -36,9 +36,7 @@ def measure() -> Iterator[Figure]:
         yield Figure(
             "The same with our default `max_workers`", "rows/s", by_default["rate"], name, theirs["rate"]
         )
-    yield Figure(
-        WORK, "prompt characters a row", ours["characters"], "allowed", 21_000, 1, lower_is_better=True
-    )
+    yield Figure(WORK, "prompt characters a row", ours["characters"], TARGET, 21_000, 1, lower_is_better=True)
 
 
 if __name__ == "__main__":
