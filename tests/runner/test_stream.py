@@ -40,6 +40,28 @@ def test_a_finished_evaluation_waits_for_no_other_and_outlives_a_cancellation():
     over.set()
 
 
+def test_one_outcome_among_many_that_hang_still_wakes_the_caller():
+    news, together, gates = threading.Event(), threading.Barrier(21), [threading.Event() for _ in range(20)]
+
+    def wait(x):
+        together.wait(20)
+        return gates[x].wait(20)
+
+    stream, rows = async_evaluator(wait).stream(news.set, max_workers=20), {}
+    stream.put(range(20), [{"x": x} for x in range(20)])
+    together.wait(20)
+    assert stream.take() == []
+    gates[7].set()
+    while not rows:
+        assert news.wait(10)
+        news.clear()
+        rows.update(stream.take())
+    assert list(rows) == [7]
+    for gate in gates:
+        gate.set()
+    assert len(drain(stream, news)) == 19
+
+
 def test_a_stream_can_have_a_bound_of_its_own():
     news, peak, together = threading.Event(), Peak(), threading.Barrier(10)
 

@@ -14,9 +14,15 @@ from evalmesh.core.job import CANCELLED, Batch, Columns, Job
 from evalmesh.core.outcome import Cell
 from evalmesh.core.records import Record, as_record, typical_size
 from evalmesh.runner.backlog import MAX_PENDING_BYTES, Backlog
+from evalmesh.runtime.timers import Alarm, clock
 from evalmesh.scheduling.dispatch import Schedule
 
 MAX_OUTSTANDING = 32_000
+_GATHER_SECONDS, _GATHER_SHARE = 0.005, 1 / 8
+"""Outcomes gather for this long, or until they are this share of the outstanding records.
+
+To wake the caller for each one would cost a quarter of a judge's CPU, in switches between threads.
+"""
 
 Row = tuple[int, Sequence[Cell | None]]
 """A record's key, and a cell for each evaluation. None stands for one that has not finished."""
@@ -46,6 +52,7 @@ class Stream:
         self._columns = {evaluation: column for column, evaluation in enumerate(evaluations)}
         self._batch, self._wake, self._is_woken = batch, batch.wake, False
         batch.wake = self._wake_once
+        self._alarm, self._taken_at, self._gathered = Alarm(self._wake_once, clock), 0.0, 0
         self._record_bytes = 0
         self._lock = threading.Lock()
         self._whole: list[tuple[Job, Columns]] = []
@@ -81,6 +88,7 @@ class Stream:
         """Return the records that have news. A record comes with all its cells so far, each time."""
         self._is_woken = False
         with self._lock:
+            self._taken_at, self._gathered = clock.now(), 0
             whole, self._whole = self._whole, []
             changed = [
                 (key, part, record, cells.copy()) for key, (part, record, cells) in self._changed.items()
@@ -116,6 +124,7 @@ class Stream:
     def _deliver(self, part: Job, columns: Columns) -> None:
         fatal = [error for cells in columns for cell in cells if (error := cell[0].error) and error.fatal]
         with self._lock:
+            self._gathered += len(part.records)
             if len(columns) == len(self._evaluations):
                 self._whole.append((part, columns))
                 complete = len(part.records)
@@ -127,7 +136,10 @@ class Stream:
             self._backlog.release(complete)
         if stops:
             self.cancel()
-        self._wake_once()
+        if self._gathered >= self.outstanding * _GATHER_SHARE:
+            self._wake_once()
+        elif not self._is_woken:
+            self._alarm.set(self._taken_at + _GATHER_SECONDS)
 
     def _merge(self, part: Job, columns: Columns) -> int:
         """Add some evaluations' cells to their records, and return how many records that completes."""
