@@ -16,7 +16,7 @@ from evalmesh.core.outcome import Status
 from evalmesh.results.runs import RunStatus
 from evalmesh.store import RunBusy, StoreError, open_store, sql, sqlite, summaries
 from evalmesh.store.leases import new_lease
-from evalmesh.store.types import ItemQuery, RunQuery
+from evalmesh.store.types import Entry, ItemQuery, RunQuery
 from tests.store.builders import broken, item, scored, start
 
 READER = """
@@ -62,6 +62,20 @@ def test_several_processes_create_and_write_one_store(database_url):
     with open_store(database_url) as store:
         assert [run.summary.metrics[0].passed for run in store.runs(RunQuery())] == [2999] * 3
         assert [entry.item_count for entry in store.entries("dataset")] == [3]
+
+
+def test_a_file_that_another_process_has_just_made_is_not_taken_for_read_only(tmp_path, monkeypatch):
+    path, access = tmp_path / "store.db", os.access
+
+    def create_just_after(*arguments):
+        is_allowed = access(*arguments)
+        path.touch()
+        return is_allowed
+
+    monkeypatch.setattr(os, "access", create_just_after)
+    with open_store(f"sqlite:///{path}") as store:
+        store.add_entry(Entry("project", "a", "first"))
+        assert len(store.entries("project")) == 1
 
 
 def test_a_forked_child_writes_on_after_its_parent_closes_the_store(database_url):

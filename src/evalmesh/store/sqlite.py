@@ -28,8 +28,8 @@ class SqliteDatabase(Database):
         self.location = str(path)
         if os.path.isdir(path) or path.name == ":memory:":
             raise StoreError("A SQLite store is a file. Give its path, as in sqlite:///results.db.")
-        is_writable = os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)
-        self.read_only = os.path.exists(path) and not is_writable
+        # In this order, since another process may create the file between the two questions.
+        self.read_only = os.path.exists(path) and not _is_writable(path)
         if not self.read_only:
             _make_folder(path)
         super().__init__()
@@ -137,6 +137,10 @@ def _one_of(letters: str) -> str:
 
 def _code(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _is_writable(path: Path) -> bool:
+    return os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)
 
 
 def _make_folder(path: Path) -> None:
