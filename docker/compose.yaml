@@ -99,6 +99,7 @@ services:
     environment:
       <<: *environment
       RAY_AUTH_TOKEN: # Ray does not start without one, and callers need the same.
+      GRPC_ENABLE_FORK_SUPPORT: "0" # With it, Ray Client's server often fails to start a session.
     shm_size: 1gb
     ports: ["127.0.0.1:10001:10001"]
 

@@ -57,7 +57,10 @@ class RayCluster(Server):
 
     def environment(self):
         # At their usual low priority, workers starve while other tests run.
-        return {**self._variables, "PYTHONUNBUFFERED": "1", "RAY_worker_niceness": "0"}
+        steady = {"RAY_worker_niceness": "0"}
+        # gRPC's fork handlers can abort the process that Ray Client's server starts for a session.
+        steady["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+        return {**self._variables, "PYTHONUNBUFFERED": "1", **steady}
 
     def is_ready(self):
         return "Ray runtime started" in self.log()
