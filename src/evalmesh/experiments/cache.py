@@ -5,13 +5,17 @@ import threading
 from collections import OrderedDict
 from collections.abc import Collection, Mapping
 from concurrent.futures import Future
+from functools import partial
 
 from evalmesh.runtime.threads import Threads
+from evalmesh.runtime.timers import Alarm, clock
 from evalmesh.store.base import Store, StoreError
 
 KEPT_SECONDS = 30 * 24 * 3600
 
 _RECENT = 10_000
+_GATHER_SECONDS = 0.05
+"""Replies are saved together, since a transaction for each would slow a fast judge."""
 _log = logging.getLogger("evalmesh")
 
 
@@ -24,7 +28,8 @@ class ReplyCache:
         self._asking: dict[str, Future[None]] = {}
         self._unsaved: dict[str, str] = {}
         self._recent: OrderedDict[str, str] = OrderedDict()
-        self._saver, self._saving = Threads(limit=1), threading.Lock()
+        self._saving = threading.Lock()
+        self._alarm = Alarm(partial(Threads(limit=1).start, self.save), clock)
 
     def key(self, digest: str, position: int) -> str:
         """Each repeat of an item gets a verdict of its own, or the judge's variance would be hidden."""
@@ -55,13 +60,12 @@ class ReplyCache:
 
     def keep(self, replies: Mapping[str, str]) -> None:
         with self._lock:
-            is_first = bool(replies) and not self._unsaved
             self._unsaved |= replies
             self._recent.update(replies)
             while len(self._recent) > _RECENT:
                 self._recent.popitem(last=False)
-        if is_first:
-            self._saver.start(self.save)
+        if replies:
+            self._alarm.set(clock.now() + _GATHER_SECONDS)
 
     def release(self, keys: Collection[str]) -> None:
         with self._lock:
@@ -72,7 +76,7 @@ class ReplyCache:
     def save(self) -> None:
         """Return once all that has been kept is in the store."""
         with self._saving:
-            while replies := self._unsaved.copy():
+            if replies := self._unsaved.copy():
                 try:
                     self._store.save_verdicts(replies, KEPT_SECONDS)
                 except StoreError as error:
