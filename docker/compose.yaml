@@ -99,7 +99,7 @@ services:
     environment:
       <<: *environment
       RAY_AUTH_TOKEN: # Ray does not start without one, and callers need the same.
-      GRPC_ENABLE_FORK_SUPPORT: "0" # With it, Ray Client's server often fails to start a session.
+      GRPC_ENABLE_FORK_SUPPORT: "0" # gRPC's fork handlers can abort a new Ray Client session.
     shm_size: 1gb
     ports: ["127.0.0.1:10001:10001"]
 

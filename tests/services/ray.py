@@ -56,11 +56,12 @@ class RayCluster(Server):
         return [Path(sys.executable).with_name("ray"), *head, *where, *size]
 
     def environment(self):
-        # At their usual low priority, workers starve while other tests run.
-        steady = {"RAY_worker_niceness": "0"}
-        # gRPC's fork handlers can abort the process that Ray Client's server starts for a session.
-        steady["GRPC_ENABLE_FORK_SUPPORT"] = "0"
-        return {**self._variables, "PYTHONUNBUFFERED": "1", **steady}
+        return {
+            **self._variables,
+            "PYTHONUNBUFFERED": "1",
+            "RAY_worker_niceness": "0",  # At their usual low priority, workers starve while other tests run.
+            "GRPC_ENABLE_FORK_SUPPORT": "0",  # gRPC's fork handlers can abort a new Ray Client session.
+        }
 
     def is_ready(self):
         return "Ray runtime started" in self.log()
