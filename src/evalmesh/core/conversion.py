@@ -5,7 +5,6 @@ import math
 import re
 import reprlib
 import typing
-import warnings
 from collections.abc import (
     Callable,
     Collection,
@@ -24,6 +23,7 @@ import msgspec
 
 from evalmesh.core.errors import BadInput
 from evalmesh.core.roles import CONTEXT, role_of
+from evalmesh.core.syntax import compile_quietly
 
 Converter = Callable[[Any], Any]
 
@@ -49,8 +49,7 @@ def parse_literal(text: str) -> Any:
         pass
     with_commas = _ELEMENT.sub(lambda found: found[1] + ("," if found[2] else ""), text)
     try:
-        with warnings.catch_warnings(action="ignore"):  # Of escapes that Python does not know.
-            value = ast.literal_eval(with_commas)
+        value = ast.literal_eval(compile_quietly(with_commas, "eval", ast.PyCF_ONLY_AST))
         msgspec.json.encode(value)  # Refuses the "..." of an array that was cut short.
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         return None

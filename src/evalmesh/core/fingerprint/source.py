@@ -11,12 +11,12 @@ import functools
 import inspect
 import linecache
 import tokenize
-import warnings
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from evalmesh.core.secrets import without_credential
+from evalmesh.core.syntax import compile_quietly
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -162,11 +162,10 @@ def _argument(step: dis.Instruction) -> object:
 
 
 def _compile(source: str | ast.Module, flags: int = 0) -> Any:
-    with warnings.catch_warnings(action="ignore"):  # Python gave them when it loaded the code.
-        try:
-            return compile(source, "", "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-        except (SyntaxError, ValueError):
-            return None
+    try:
+        return compile_quietly(source, "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    except (SyntaxError, ValueError):
+        return None
 
 
 def _first_line(node: FunctionNode) -> int:
