@@ -218,7 +218,7 @@ def test_a_queue_with_no_worker_names_the_command(engines):
             result = evaluator.run({"n": 1})
             with pytest.raises(BatchStopped, match="No worker"):
                 list(evaluator.run_many([{"n": 1}] * BATCH))
-        error = result.wait().results[0].error
+            error = result.wait().results[0].error
         assert error.kind == "no_worker"
         assert ("ray status" if engine.name == "ray" else "evalmesh worker") in error.message
         assert ":guest@" not in error.message
